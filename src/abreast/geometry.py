@@ -1,0 +1,56 @@
+"""The shapes that every layer shares: of a launch, of a chunk, and of bytes in an array."""
+
+from math import prod
+
+from msgspec import Struct
+
+Triple = tuple[int, int, int]
+
+
+class Grid(Struct, frozen=True, array_like=True, gc=False):
+    """The undivided launch. Dimension 0 comes first; unused dimensions have size 1 and offset 0."""
+
+    dimensions: int
+    global_size: Triple
+    local_size: Triple
+    global_offset: Triple
+
+
+class Box(Struct, frozen=True, array_like=True, gc=False):
+    """Work-items from `start` up to `stop`, counted without the global offset."""
+
+    start: Triple
+    stop: Triple
+
+    @property
+    def shape(self) -> Triple:
+        start, stop = self.start, self.stop
+        return stop[0] - start[0], stop[1] - start[1], stop[2] - start[2]
+
+    @property
+    def items(self) -> int:
+        return prod(self.shape)
+
+
+class Block(Struct, frozen=True, array_like=True, gc=False):
+    """Runs of `width` bytes, the first at `offset`, repeated along `axes`.
+
+    Each axis is a count above 1 and a stride in bytes, outermost first. A stride is longer than all that lies
+    inside it, so runs ascend and never overlap.
+    """
+
+    offset: int
+    width: int
+    axes: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * prod(count for count, _ in self.axes) if self.axes else self.width
+
+    @property
+    def end(self) -> int:
+        end = self.offset + self.width
+        return end + sum((count - 1) * stride for count, stride in self.axes) if self.axes else end
+
+
+Region = tuple[Block, ...]

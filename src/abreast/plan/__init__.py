@@ -1,0 +1,1 @@
+"""Decides what runs where. Pure: no I/O, clock, thread or driver."""

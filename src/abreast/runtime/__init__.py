@@ -1,0 +1,1 @@
+"""Carries out what `plan` decides: jobs, staging, shared memory and the supervision of workers."""

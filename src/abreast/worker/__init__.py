@@ -1,0 +1,1 @@
+"""The child process that drives one device. The only place that loads a driver."""
