@@ -84,6 +84,12 @@ class Unload(Message):
     kernel: int
 
 
+class Describe(Message):
+    """Asks for a loaded kernel's IL and ISA, as `Done.listings`."""
+
+    kernel: int
+
+
 class Copy(Message):
     """Copies runs of `width` bytes between any two memories. Axes are outermost first."""
 
@@ -113,7 +119,7 @@ class Launch(Message):
     ordinal: int = -1  # how many chunks of this job the process was given before; -1 for abreast's own checks
 
 
-Step = Map | Allocate | Release | Load | Unload | Copy | Launch
+Step = Map | Allocate | Release | Load | Unload | Describe | Copy | Launch
 
 
 class Batch(Message):
@@ -149,3 +155,4 @@ class Done(Message):
     failure: Failure | None = None
     fault: Fault | None = None
     printed: bytes = b""
+    listings: dict[str, str] | None = None  # by file name
