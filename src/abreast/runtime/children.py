@@ -1,0 +1,43 @@
+"""Starts child interpreters that import what this one does."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_HOME = str(Path(__file__).absolute().parents[2])
+
+
+def start(
+    module: str, *arguments: str, env: Mapping[str, str] | None = None, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Runs `python -m module`, with `env` on top of this process's environment. `options` are `Popen`'s.
+
+    The child has a session of its own, so that Ctrl-C does not reach it.
+    """
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(_search_path()),
+        "OPENBLAS_NUM_THREADS": "1",  # Else importing NumPy starts a thread for each core.
+        **(env or {}),
+    }
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+
+
+def _search_path() -> list[str]:
+    """This process's own, less the script's and the working directory, where a `select.py` would shadow the real one."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    own = {os.path.dirname(os.path.realpath(script))} if script else set()
+    with suppress(FileNotFoundError):
+        own.add(os.getcwd())
+    entries = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
+    entries = [entry for entry in entries if entry not in own or entry == _HOME]
+    if _HOME not in entries:
+        # Just after the standard library, so that no other installed abreast comes first.
+        sites = [index for index, entry in enumerate(entries) if entry.endswith(("site-packages", "dist-packages"))]
+        entries.insert(sites[0] if sites else len(entries), _HOME)
+    return entries

@@ -1,0 +1,264 @@
+"""Carries out batches on a back end: which stream each takes, in what order, and what its answer says.
+
+A batch runs on one stream, so its steps need no events between them, and batches overlap by taking different streams.
+One that must follow another joins that one's stream, so a chain of launches costs no more than the launches.
+"""
+
+import socket
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import pairwise
+from time import monotonic
+from typing import Any
+
+from msgspec import Struct
+
+from abreast.channel import Channel
+from abreast.protocol import (
+    Allocate,
+    Batch,
+    Copy,
+    Describe,
+    Done,
+    Launch,
+    Load,
+    Map,
+    Phase,
+    Pointer,
+    Release,
+    Step,
+    Unload,
+)
+from abreast.worker.backend import Backend, Findings, Refusal
+from abreast.worker.store import Held, Store
+
+MOST_STREAMS = 8  # CUDA has eight hardware queues, and streams that share one wait for each other.
+
+
+@dataclass(slots=True, eq=False)
+class _Lane:
+    """A stream, and the unanswered batches on it."""
+
+    stream: Any
+    flights: "deque[_Flight]" = field(default_factory=deque)
+    free_at: float = 0.0  # when its last answered batch ended
+
+
+class _Flight(Struct):
+    """A batch that has been started."""
+
+    done: Done
+    lane: _Lane
+    timed: bool
+    phase: Phase | None = None
+    started: float = 0.0
+    waited: bool = False  # for another stream, so that `started` says little
+    end: Any = None
+    marks: list[tuple[Phase, Any]] = []  # noqa: RUF012 (msgspec copies an empty default.)
+    findings: list[Findings] = []  # noqa: RUF012
+    retired: list[Any] = []  # noqa: RUF012
+
+
+class Engine:
+    def __init__(self, backend: Backend[Any, Any, Any, Any], side: socket.socket, channel: Channel[Batch]) -> None:
+        self.store = Store(backend, side)
+        self.busy = False
+        self._backend = backend
+        self._channel = channel
+        self._backlog: deque[Batch] = deque()
+        self._flights: dict[int, _Flight] = {}
+        self._running: list[_Lane] = []
+        self._idle = [_Lane(backend.stream())]
+        self._phase_ended: dict[Phase, float] = {"upload": 0.0, "kernel": 0.0, "download": 0.0}
+
+    def advance(self, batches: list[Batch]) -> bool:
+        """Starts what can be started, answers what has finished, and says whether anything happened."""
+        backlog = self._backlog
+        backlog += batches
+        happened = bool(batches)
+        while True:
+            while backlog and (lane := self._lane_for(backlog[0])):
+                self._start(backlog.popleft(), lane)
+            if not self._answer_finished():
+                break
+            happened = True
+            if not backlog:
+                break
+            self._channel.flush()
+        self.busy = bool(self._flights)
+        return happened
+
+    def _lane_for(self, batch: Batch) -> _Lane | None:
+        """With none free, a batch waits here: any stream that it joined might be the one with the long kernel."""
+        if self._backend.blocking and self._flights:
+            return None
+        for number in batch.after:
+            earlier = self._flights.get(number)
+            if earlier is not None and earlier.lane.flights[-1] is earlier:
+                return earlier.lane
+        if self._idle:
+            return self._idle.pop()
+        return _Lane(self._backend.stream()) if len(self._running) < MOST_STREAMS else None
+
+    def _start(self, batch: Batch, lane: _Lane) -> None:
+        backend, store, stream = self._backend, self.store, lane.stream
+        done = Done(batch.id, [])
+        flight = _Flight(done, lane, batch.timed)
+        for number in batch.after:
+            earlier = self._flights.get(number)
+            if earlier is not None and earlier.lane is not lane:
+                backend.wait(stream, earlier.end)
+                flight.waited = True
+        dropped: list[Release | Unload] = []
+        for step in batch.steps:
+            try:
+                if type(step) is Launch:
+                    if done.failure is not None:
+                        continue
+                    if store.refused_kernels or store.refused_memories:
+                        self._raise_inherited(step)
+                    if flight.phase != "kernel":
+                        self._enter(flight, "kernel")
+                    findings = backend.launch(stream, store.kernels[step.kernel], step, store.memories)
+                    if findings is not None:
+                        flight.findings.append(findings)
+                elif type(step) is Copy:
+                    if done.failure is None:
+                        self._copy(flight, step)
+                elif isinstance(step, Release | Unload):
+                    dropped.append(step)
+                else:
+                    self._provide(step, done)  # Even after a failure, since later batches count on it.
+            except Refusal as refusal:
+                done.failure = done.failure or refusal.failure
+        for step in dropped:
+            taken = store.take_memory(step.memory) if isinstance(step, Release) else store.take_kernel(step.kernel)
+            flight.retired.append(taken)
+        flight.end = backend.record(stream, batch.timed)
+        if not lane.flights:
+            self._running.append(lane)
+        lane.flights.append(flight)
+        self._flights[batch.id] = flight
+
+    def _provide(self, step: Step, done: Done) -> None:
+        store = self.store
+        match step:
+            case Allocate():
+                store.allocate(step)
+            case Map():
+                store.map(step)
+            case Load():
+                self._channel.flush()  # Compiling takes a while.
+                started = monotonic()
+                store.load(step)
+                done.spans.append(("load", started, monotonic()))
+            case Describe():
+                self._raise_inherited(step)
+                done.listings = self._backend.listings(store.kernels[step.kernel])
+
+    def _raise_inherited(self, step: Launch | Copy | Describe) -> None:
+        """Fails a step that names something that an earlier step failed to make."""
+        store = self.store
+        if isinstance(step, Copy):
+            refusals = [store.refused_memories.get(number) for number in (step.source, step.target)]
+        else:
+            refusals = [store.refused_kernels.get(step.kernel)]
+        if isinstance(step, Launch):
+            refusals += [store.refused_memories.get(each.memory) for each in step.arguments if type(each) is Pointer]
+        for refusal in filter(None, refusals):
+            raise Refusal(refusal.failure.kind, refusal.failure.message)
+
+    def _enter(self, flight: _Flight, phase: Phase) -> None:
+        if flight.phase is None:
+            flight.started = monotonic()
+        if flight.timed:
+            flight.marks.append((phase, self._backend.record(flight.lane.stream, True)))
+        elif flight.phase == "kernel":
+            return  # The one rough span is named for the kernel, if there is one.
+        flight.phase = phase
+
+    def _copy(self, flight: _Flight, step: Copy) -> None:
+        if self.store.refused_memories:
+            self._raise_inherited(step)
+        if not step.width or not all(count for count, _, _ in step.axes):
+            return
+        source, target = self.store.held[step.source], self.store.held[step.target]
+        _check_bounds(step, source, step.source_offset, 1)
+        _check_bounds(step, target, step.target_offset, 2)
+        if (source.address is None) != (target.address is None):
+            phase: Phase = "download" if source.address is None else "upload"
+        else:
+            phase = "download" if flight.phase in ("kernel", "download") else "upload"
+        if phase != flight.phase:
+            self._enter(flight, phase)
+        copy_in_pieces(self._backend, flight.lane.stream, step, source.handle, target.handle)
+
+    def _answer_finished(self) -> bool:
+        finished, answered = self._backend.finished, False
+        for lane in self._running.copy():
+            flights = lane.flights
+            while flights and finished(flights[0].end):
+                self._answer(flights.popleft())
+                answered = True
+            if not flights:
+                self._running.remove(lane)
+                self._idle.append(lane)
+        return answered
+
+    def _answer(self, flight: _Flight) -> None:
+        done, lane, now = flight.done, flight.lane, monotonic()
+        for findings in flight.findings:
+            fault, printed = findings()
+            done.fault = done.fault or fault
+            done.printed += printed
+        if flight.marks:
+            now = self._time_phases(flight, now)
+        elif flight.phase is not None:
+            done.spans.append((flight.phase, max(flight.started, lane.free_at), now))
+        lane.free_at = now
+        self._backend.recycle(flight.end)
+        for taken in flight.retired:
+            self.store.retire(taken)
+        del self._flights[done.batch]
+        self._channel.post(done)
+
+    def _time_phases(self, flight: _Flight, now: float) -> float:
+        """Lays the device's own timings on the host's clock, and returns when the batch ended."""
+        events = [event for _, event in flight.marks]
+        lengths = [self._backend.seconds(*pair) for pair in pairwise([*events, flight.end])]
+        start = now - sum(lengths)
+        if not flight.waited:
+            start = min(start, max(flight.started, flight.lane.free_at))
+        for (phase, event), length in zip(flight.marks, lengths, strict=True):
+            end, previous = start + length, self._phase_ended[phase]
+            # Up to the end of another batch's same phase, this one was only queueing for the link or the device.
+            flight.done.spans.append((phase, previous if start < previous < end else start, end))
+            self._phase_ended[phase] = max(previous, end)
+            self._backend.recycle(event)
+            start = end
+        return start
+
+
+def _check_bounds(step: Copy, memory: Held, offset: int, side: int) -> None:
+    """Drivers don't check the host's side of a copy."""
+    low, high = offset, offset + step.width
+    for axis in step.axes:
+        reach = (axis[0] - 1) * axis[side]
+        low, high = low + min(reach, 0), high + max(reach, 0)
+    if low < 0 or high > memory.nbytes:
+        raise Refusal("driver", f"a copy names bytes {low:,} to {high:,} of a memory of {memory.nbytes:,}")
+
+
+def copy_in_pieces(backend: Backend[Any, Any, Any, Any], stream: Any, step: Copy, source: Any, target: Any) -> None:
+    """Loops over the shortest axes until the back end can take the rest at once."""
+    if not step.axes or backend.can_copy(step):
+        backend.copy(stream, step, source, target)
+        return
+    index = step.axes.index(min(step.axes))
+    count, source_stride, target_stride = step.axes[index]
+    rest = step.axes[:index] + step.axes[index + 1 :]
+    for turn in range(count):
+        source_offset = step.source_offset + turn * source_stride
+        target_offset = step.target_offset + turn * target_stride
+        piece = Copy(step.source, source_offset, step.target, target_offset, step.width, rest)
+        copy_in_pieces(backend, stream, piece, source, target)

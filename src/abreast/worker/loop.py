@@ -1,0 +1,36 @@
+"""How a worker waits. A driver's own waits burn a core or are slow to wake, so it polls, ever more rarely."""
+
+from os import sched_yield
+from select import select
+from time import monotonic
+from typing import NoReturn
+
+from abreast.channel import Channel
+from abreast.protocol import Batch
+from abreast.worker.engine import Engine
+
+SPIN_SECONDS = 400e-6  # longer than the runtime takes to turn one small launch's answer into the next launch
+LATENESS = 0.04  # a sleep's share of the time since anything last happened
+LONGEST_SLEEP_SECONDS = 0.05
+LINGER_SECONDS = 2.0  # how long an idle worker keeps its spare buffers
+
+
+def serve(engine: Engine, channel: Channel[Batch], batches: list[Batch]) -> NoReturn:
+    """Runs until the channel raises `EOFError`."""
+    connection = [channel.socket]
+    active = monotonic()
+    while True:
+        if (batches or engine.busy) and engine.advance(batches):
+            active = monotonic()
+        unsent = [] if channel.flush() else connection
+        quiet = monotonic() - active
+        if quiet < SPIN_SECONDS:
+            sched_yield()
+        elif engine.busy:
+            select(connection, unsent, [], min(quiet * LATENESS, LONGEST_SLEEP_SECONDS))
+        else:
+            engine.store.sweep()
+            if not any(select(connection, unsent, [], LINGER_SECONDS)):
+                engine.store.drop_spares()
+                select(connection, unsent, [])
+        batches = channel.receive()
