@@ -1,0 +1,1 @@
+"""Kernels that ship with abreast, for its self-test and its demo."""

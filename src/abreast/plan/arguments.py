@@ -1,0 +1,147 @@
+"""Turns what a user passes to a kernel into a `Call` and its arrays, or refuses it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import call
+from typing import Any
+
+import numpy as np
+
+from abreast.compiler.unit import Parameter, Signature
+from abreast.errors import ArgumentError
+from abreast.plan.aliasing import share_memory, unite
+from abreast.plan.arrays import HostArray, Kept
+from abreast.plan.call import Call, Value, View
+from abreast.plan.pointers import PointerRule
+from abreast.plan.sizes import MOST_ITEMS, Sizes, check_sizes
+from abreast.plan.values import describe, packer
+
+
+@dataclass(frozen=True, slots=True)
+class Local:
+    """The argument for a `local` pointer: each work-group gets `nbytes` of local memory."""
+
+    nbytes: int
+
+
+def declaration(signature: Signature) -> str:
+    """The kernel's name and parameters, as in C."""
+    parameters = (
+        f"{each.layout.name} {each.name}"
+        if each.space == "private"
+        else f"{each.space} {each.layout.name} *{each.name}"
+        for each in signature.parameters
+    )
+    return f"{signature.name}({', '.join(parameters)})"
+
+
+class Binder:
+    """Binds calls of one kernel. `written` holds the indices of the parameters that it may write through."""
+
+    def __init__(self, signature: Signature, written: Collection[int]) -> None:
+        self._signature, self._written = signature, frozenset(written)
+        self._converters = [self._converter(index, each) for index, each in enumerate(signature.parameters)]
+        self._pointers = [i for i, each in enumerate(signature.parameters) if each.space in ("global", "constant")]
+        self._rivals = [
+            (first, second)
+            for first in self._pointers
+            for second in self._pointers
+            if first < second and (first in self._written or second in self._written)
+        ]
+
+    def _converter(self, index: int, parameter: Parameter) -> Callable[[Any], Any]:
+        kernel = self._signature.name
+        if parameter.space == "private":
+            return packer(parameter.layout, f"{kernel}: {parameter.name}")
+        if parameter.space == "local":
+            return partial(_local_bytes, kernel, parameter)
+        return PointerRule(kernel, index, parameter, index in self._written).take
+
+    def bind(
+        self, args: Sequence[Any], global_size: Any, local_size: Any = None, global_offset: Any = None
+    ) -> tuple[Call, list[HostArray | Kept]]:
+        if len(args) != len(self._converters):
+            raise self._wrong_count(len(args))
+        sizes: tuple[Sizes, Sizes | None, Sizes]
+        if local_size is None and global_offset is None and type(global_size) is int and 0 <= global_size <= MOST_ITEMS:
+            sizes = (global_size,), None, (0,)
+        else:
+            sizes = check_sizes(self._signature.name, global_size, local_size, global_offset)
+        values: list[Any] = list(map(call, self._converters, args))
+
+        shared = []
+        for first, second in self._rivals:
+            one, other = values[first], values[second]
+            if (
+                type(one) is type(other) is HostArray
+                and one.low < other.high
+                and other.low < one.high
+                and share_memory(one.owner, other.owner)
+            ):
+                shared.append((first, second))
+        arrays: list[HostArray | Kept] = []
+        array_bytes = []
+        places = self._unite(shared, values) if shared else None
+        for index in self._pointers:
+            array = values[index]
+            if array is None:
+                continue
+            nbytes, offset, number = array.nbytes, 0, len(arrays)
+            if places and index in places:
+                array, offset = places[index]
+            if places or type(array) is not HostArray:
+                number = next((n for n, earlier in enumerate(arrays) if earlier is array), number)
+            if number == len(arrays):
+                arrays.append(array)
+                array_bytes.append(array.nbytes)
+            values[index] = View(number, offset, nbytes)
+        return Call(*sizes, tuple(values), tuple(array_bytes)), arrays
+
+    def _unite(self, shared: list[tuple[int, int]], hosts: list[Any]) -> dict[int, tuple[HostArray, int]]:
+        """For each parameter that shares memory with another, the array that holds them all and its offset there."""
+        groups: list[set[int]] = []
+        for pair in shared:
+            linked = set(pair).union(*(group for group in groups if not group.isdisjoint(pair)))
+            groups = [*(group for group in groups if group.isdisjoint(pair)), linked]
+        places = {}
+        for members in map(sorted, groups):
+            union = unite([hosts[index] for index in members])
+            if union is None:
+                raise self._cannot_alias(members, "their strides or byte orders differ")
+            array, offsets = union
+            for index, offset in zip(members, offsets, strict=True):
+                layout = self._signature.parameters[index].layout
+                if offset % max(layout.alignment, 1):
+                    apart = f"they start {offset} bytes apart, while {layout.name} is aligned to {layout.alignment}"
+                    raise self._cannot_alias(members, apart)
+                places[index] = array, offset
+        return places
+
+    def _cannot_alias(self, members: list[int], reason: str) -> ArgumentError:
+        names = {index: self._signature.parameters[index].name for index in members}
+        written = " and ".join(name for index, name in names.items() if index in self._written)
+        to_copy = names[min(members, key=lambda index: index in self._written)]
+        return ArgumentError(
+            f"{self._signature.name}: {' and '.join(names.values())} overlap in memory and the kernel writes to "
+            f"{written}, but {reason}, so they can't be pointers into one array. Pass {to_copy}.copy()."
+        )
+
+    def _wrong_count(self, given: int) -> ArgumentError:
+        parameters = self._signature.parameters
+        missing = ", ".join(each.name for each in parameters[given:])
+        fix = f"Pass {missing} too." if missing else "Sizes go by keyword, as in global_size=n."
+        return ArgumentError(
+            f"{self._signature.name}: {given} argument{' was' if given == 1 else 's were'} given, but "
+            f"{declaration(self._signature)} takes {len(parameters)}. {fix}"
+        )
+
+
+def _local_bytes(kernel: str, parameter: Parameter, value: Any) -> Value:
+    nbytes = value.nbytes if isinstance(value, Local) else None
+    if isinstance(nbytes, int | np.integer) and 0 < nbytes <= MOST_ITEMS:
+        return int(nbytes)
+    raise ArgumentError(
+        f"{kernel}: {parameter.name} is {describe(value)}, but the kernel takes local memory. "
+        f"Pass abreast.Local(n * {max(parameter.layout.size, 1)}) for n of {parameter.layout.name}, with n at least 1."
+    )
