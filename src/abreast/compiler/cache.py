@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-import tempfile
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -11,15 +11,18 @@ from pathlib import Path
 
 import msgspec
 
+from abreast.compiler import files
+
 MAX_BYTES = 1 << 30
-_SHELVES = 16  # entries are spread over this many folders, so that a write has only one of them to trim
+_SHELVES = 256  # entries are spread over this many folders, so that a write has only one of them to trim
+_ENTRY = re.compile(r"[0-9a-f]{64}\.")  # nothing else is ever deleted, whatever folder the user has named
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cached(kind: str, key_parts: Iterable[object], make: Callable[[], bytes]) -> bytes:
     """What `make` returned for this `kind` and these parts, which may be anything that msgspec encodes."""
     name = key(kind, *key_parts)
-    path = directory() / name[0] / f"{name}.{kind}"
+    path = directory() / name[:2] / f"{name}.{kind}"
     content = _read(path)
     if content is None:
         content = make()
@@ -68,8 +71,22 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent)
-    with open(descriptor, "wb") as file:
-        file.write(hashlib.sha256(content).digest() + content)
-    os.replace(partial, path)
+    # Entries are code that will be run, so only their owner may write them.
+    path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    _trim(path.parent, MAX_BYTES // _SHELVES - len(content))
+    files.replace(path, hashlib.sha256(content).digest() + content)
+
+
+def _trim(shelf: Path, room: int) -> None:
+    """Drops the entries that were used longest ago, and what killed writers left, until the rest fit in `room`."""
+    entries = []
+    for entry in os.scandir(shelf):
+        if _ENTRY.match(entry.name):
+            with suppress(FileNotFoundError):
+                status = entry.stat()
+                entries.append((status.st_mtime_ns, status.st_blocks * 512, entry.path))
+    for _, size, path in sorted(entries, reverse=True):
+        room -= size
+        if room < 0:
+            Path(path).unlink(missing_ok=True)

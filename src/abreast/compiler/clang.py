@@ -4,7 +4,8 @@ import os
 import resource
 import signal
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -26,19 +27,30 @@ EXTENSIONS = (
     "cl_clang_storage_class_specifiers",
 )
 # OpenCL C for spir64, without the standard's types and macros.
-DIALECT = ("-triple", "spir64", "-x", "cl", "-cl-std=CL1.2", "-cl-ext=-all,+" + ",+".join(EXTENSIONS))
+DIALECT = (
+    *("-triple", "spir64", "-x", "cl", "-cl-std=CL1.2", "-nostdsysteminc", "-nobuiltininc"),
+    "-cl-ext=-all,+" + ",+".join(EXTENSIONS),
+)
 # The whole language. Add `-emit-llvm` and an optimisation level to get IR.
 OPENCL = (*DIALECT, "-fdeclare-opencl-builtins", "-include", str(PRELUDE))
 
 _MESSAGE_BYTES = 1 << 16
+_PATIENCE = 20  # times the budget, on the wall clock; it ends a clang that waits, as on the #include of a pipe
+
+
+class Rejected(CompileError):
+    """Clang's own messages about its input."""
 
 
 class Budget(NamedTuple):
     """What one run may use."""
 
-    seconds: int = 120  # of processor time, so that a busy machine refuses nothing that an idle one accepts
+    seconds: int = 60  # of processor time, so that a busy machine refuses nothing that an idle one accepts
     memory: int = 4 << 30
     output: int = 256 << 20
+
+
+BUDGET = Budget()
 
 
 @cache
@@ -50,24 +62,44 @@ def executable() -> Path:
     return Path(package.origin).with_name("zig")
 
 
-def run(arguments: Sequence[str], source: bytes, *, directory: Path | None = None, budget: Budget = Budget()) -> bytes:  # noqa: B008
-    """Gives `source` to `clang -cc1` and returns its output, or raises its messages as a `CompileError`."""
+def run(arguments: Sequence[str], source: bytes, *, directory: Path | None = None, budget: Budget = BUDGET) -> bytes:
+    """Gives `source` to `clang -cc1` and returns its output, or raises a `CompileError`."""
     command = [str(executable()), "clang", "-cc1", "-disable-free", "-disable-pragma-debug-crash", *arguments]
+    # Variables such as CPATH would change the result behind the cache's back.
+    return run_confined([*command, "-o", "-", "-"], source, directory=directory, budget=budget, environment={})
+
+
+def run_confined(
+    command: Sequence[str],
+    source: bytes,
+    *,
+    directory: Path | None = None,
+    budget: Budget = BUDGET,
+    environment: Mapping[str, str] | None = None,
+) -> bytes:
+    """Runs a compiler that reads all of its standard input before it starts work."""
     with _scratch() as output, _scratch() as messages:
-        # The environment is empty because variables such as CPATH would change the result behind the cache's back.
-        with subprocess.Popen(
-            [*command, "-o", "-", "-"], stdin=subprocess.PIPE, stdout=output, stderr=messages, cwd=directory, env={}
-        ) as child:
+        try:
+            child = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=output, stderr=messages, cwd=directory, env=environment
+            )
+        except OSError as error:
+            raise CompileError(f"cannot start the compiler: {error}") from error
+        with child:
+            # A timer, because `communicate(timeout=…)` polls, which would add milliseconds to every run.
+            watchdog = threading.Timer(budget.seconds * _PATIENCE, child.kill)
             try:
-                _confine(child.pid, budget)  # in time, since clang begins by reading all of its input
-                _feed_and_wait(child, source, budget)
+                _confine(child.pid, budget)
+                watchdog.start()
+                child.communicate(source)
             finally:
+                watchdog.cancel()
                 child.kill()
         if child.returncode == 0:
             output.seek(0)
             return output.read()
         messages.seek(0)
-        raise CompileError(_explain(child.returncode, messages.read(_MESSAGE_BYTES).decode(errors="replace"), budget))
+        raise _failure(child.returncode, messages.read(_MESSAGE_BYTES).decode(errors="replace").rstrip(), budget)
 
 
 def _scratch() -> BinaryIO:
@@ -88,20 +120,15 @@ def _confine(pid: int, budget: Budget) -> None:
             resource.prlimit(pid, kind, (wanted if soft == resource.RLIM_INFINITY else min(wanted, soft), hard))
 
 
-def _feed_and_wait(child: "subprocess.Popen[bytes]", source: bytes, budget: Budget) -> None:
-    try:
-        child.communicate(source, timeout=None)
-    except subprocess.TimeoutExpired:
-        raise CompileError("clang is stuck") from None
-
-
-def _explain(status: int, messages: str, budget: Budget) -> str:
+def _failure(status: int, messages: str, budget: Budget) -> CompileError:
     if status == -signal.SIGXCPU:
-        return f"compiling takes more than the limit of {budget.seconds} seconds"
-    if status == -signal.SIGXFSZ or "File too large" in messages:
-        return f"the program expands to more than the limit of {budget.output >> 20} MiB"
-    if "out of memory" in messages or "bad_alloc" in messages:
-        return f"compiling needs more than the limit of {budget.memory >> 20} MiB of memory"
+        return CompileError(f"compiling takes more than the limit of {budget.seconds} seconds")
+    if status == -signal.SIGXFSZ or "output stream: File too large" in messages:
+        return CompileError(f"the program expands to more than the limit of {budget.output >> 20} MiB")
+    if status == -signal.SIGKILL:
+        return CompileError("the compiler was killed: it stood still, or the machine ran out of memory")
+    if status < 0 and ("out of memory" in messages or "bad_alloc" in messages):
+        return CompileError(f"compiling needs more than the limit of {budget.memory >> 20} MiB of memory")
     if status < 0:
-        return f"clang was ended by {signal.Signals(-status).name}\n{messages}".rstrip()
-    return messages.rstrip()
+        return CompileError(f"the compiler crashed ({signal.strsignal(-status)})\n{messages}".rstrip())
+    return Rejected(messages)

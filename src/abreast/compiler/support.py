@@ -1,0 +1,132 @@
+"""Refuses what clang accepts but some back end could not run, before any of them meets it."""
+
+import re
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from abreast.compiler import builtins, metadata
+from abreast.compiler.diagnostics import Refusal
+from abreast.compiler.ir import Function, Instruction, Module
+from abreast.compiler.sites import builtin_name
+
+MAX_INSTRUCTIONS = 1_000_000  # in a program, with every helper inlined and nothing optimised yet
+
+# What the targets provide themselves, outside the builtin library.
+_TARGET_FUNCTIONS = re.compile(
+    r"@(printf|_Z12get_work_dimv"
+    r"|_Z\d+(get_(global_(id|size|offset)|local_(id|size)|group_id|num_groups)|barrier|(read_|write_)?mem_fence)j)"
+)
+# Clang's `__builtin_…` functions become intrinsics. Every target has these, and aborts on some of the others.
+_INTRINSICS = re.compile(
+    r"@llvm\.(fmuladd|fma|fabs|sqrt|copysign|floor|ceil|trunc|rint|round|minnum|maxnum|is\.fpclass"
+    r"|abs|[su]m(in|ax)|ctlz|cttz|ctpop|bswap|bitreverse|fsh[lr]|[su](add|sub|mul)\.(with\.overflow|sat)"
+    r"|mem(cpy|move|set)|lifetime|assume|expect|is\.constant|objectsize)(\..*)?"
+)
+_TWIN = "__clang_ocl_kern_imp_"  # clang puts a kernel's body in a helper with this prefix
+
+
+def kernels(module: Module) -> list[Function]:
+    return [function for function in module.functions.values() if "spir_kernel" in function.flags and function.blocks]
+
+
+def reachable(module: Module, roots: list[Function]) -> list[Function]:
+    """The roots, and every definition that they call, however indirectly."""
+    found = dict.fromkeys(roots)
+    pending = list(roots)
+    while pending:
+        for _, callee in _helper_calls(module, pending.pop()):
+            if callee not in found:
+                found[callee] = None
+                pending.append(callee)
+    return list(found)
+
+
+def check(module: Module) -> None:
+    """Takes IR as clang first emits it. Helpers that no kernel calls may do as they like."""
+    if any(line.startswith("module asm") for line in module.header):
+        raise Refusal("inline assembly is not supported, since a kernel runs on every device")
+    undefined = {name for name, variable in module.globals.items() if not variable.initializer}
+    functions = reachable(module, kernels(module))
+    for function in functions:
+        for instruction in function.instructions():
+            if problem := _problem(module, instruction, undefined):
+                raise Refusal(problem, metadata.location(module, instruction.metadata))
+    _check_inlined_size(module, _callees_first(module, functions))
+
+
+def is_provided(callee: str) -> bool:
+    return bool(_TARGET_FUNCTIONS.fullmatch(callee)) or builtins.supports(callee[1:])
+
+
+def written_name(symbol: str) -> str:
+    return metadata.unquote(builtin_name(symbol)).removeprefix(_TWIN)
+
+
+def _problem(module: Module, instruction: Instruction, undefined: set[str]) -> str | None:
+    if instruction.opcode == "call" and (problem := _call_problem(module, instruction.callee)):
+        return problem
+    if instruction.opcode in ("atomicrmw", "cmpxchg", "fence") or "atomic" in instruction.flags:
+        return "clang's own atomics are not supported. Use OpenCL's, such as atomic_add."
+    if instruction.opcode == "frem":
+        return "__builtin_fmod is not supported. Use fmod."
+    if instruction.opcode == "addrspacecast":
+        return "converting a pointer to another address space is not supported"
+    for type in (instruction.type, *(operand.type for operand in instruction.operands)):
+        if type.scalar.kind == "float" and type.scalar.bits == 16:
+            return "half arithmetic is not supported. Keep half in memory, and use vload_half and vstore_half."
+        if type.scalar.kind == "float" and type.scalar.bits > 64:
+            return "long double is not supported"
+    for symbol in symbols(instruction) if undefined else ():
+        if symbol in undefined:
+            return f"{written_name(symbol)} is declared but never defined"
+    return None
+
+
+def symbols(instruction: Instruction) -> list[str]:
+    """The globals among the operands, also inside constant expressions."""
+    constants = (operand.text for operand in instruction.operands if not operand.is_local)
+    return [name for text in constants for name in re.findall(r'@(?:"[^"]*"|[-\w.$]+)', text)]
+
+
+def _call_problem(module: Module, callee: str) -> str | None:
+    function = module.functions.get(callee)
+    if function is None:
+        return "calls through an alias or a pointer are not supported"
+    if function.blocks or _INTRINSICS.fullmatch(callee) or is_provided(callee):
+        return None
+    if callee.startswith("@llvm."):
+        return f"this builtin of clang's ({callee[1:]}) is not supported. Use OpenCL's own."
+    if callee.startswith("@_Z"):
+        return f"the builtin {written_name(callee)} is not supported for these types"
+    return f"{written_name(callee)} is declared but never defined. A program is one source: #include the definition."
+
+
+def _helper_calls(module: Module, function: Function) -> Iterator[tuple[Instruction, Function]]:
+    for instruction in function.instructions():
+        if (callee := module.functions.get(instruction.callee)) and callee.blocks:
+            yield instruction, callee
+
+
+def _callees_first(module: Module, functions: list[Function]) -> list[Function]:
+    calls = {function: {callee: call for call, callee in _helper_calls(module, function)} for function in functions}
+    try:
+        return list(TopologicalSorter(calls).static_order())
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        chain = " calls ".join(written_name(function.name) for function in cycle)
+        closing = calls[cycle[-2]][cycle[-1]]
+        raise Refusal(f"recursion is not supported: {chain}", metadata.location(module, closing.metadata)) from None
+
+
+def _check_inlined_size(module: Module, callees_first: list[Function]) -> None:
+    sizes: dict[Function, int] = {}
+    for function in callees_first:
+        own = sum(len(block.instructions) for block in function.blocks)
+        sizes[function] = own + sum(sizes[callee] for _, callee in _helper_calls(module, function))
+    if sum(sizes[kernel] for kernel in kernels(module)) > MAX_INSTRUCTIONS:
+        largest = max(kernels(module), key=sizes.__getitem__)
+        raise Refusal(
+            f"with its helpers inlined, the program has more than the limit of {MAX_INSTRUCTIONS:,} instructions "
+            f"({sizes[largest]:,} in {written_name(largest.name)}). Call large helpers from loops.",
+            metadata.location(module, largest.metadata),
+        )

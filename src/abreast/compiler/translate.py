@@ -1,0 +1,42 @@
+"""One translation of OpenCL C: clang's front end, abreast's checks, and the optimiser."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from abreast.compiler import clang, ir, layouts, signature, support
+from abreast.compiler.diagnostics import Refusal
+from abreast.compiler.optimise import optimise
+from abreast.compiler.unit import Signature
+
+# Real kernels draw many warnings, some of which clang has since made errors. These few remain so.
+_ERRORS = ("int-conversion", "implicit-int", "return-mismatch", "gnu-label-as-value", "alloca")
+_ARGUMENTS = (
+    *clang.OPENCL,
+    *("-Wno-everything", *(f"-Werror={name}" for name in _ERRORS), "-ferror-limit", "10", "-fno-gnu-inline-asm"),
+    # At -O0, clang would emit no body for a C99 `inline` function, and no loop hints without -funroll-loops.
+    *("-O2", "-funroll-loops", "-disable-llvm-passes", "-emit-llvm", "-discard-value-names"),
+    *("-cl-kernel-arg-info", "-debug-info-kind=standalone"),
+    # Real kernels pun types, and pass variables that they have not set.
+    *("-relaxed-aliasing", "-no-enable-noundef-analysis"),
+)
+
+
+def translate(code: bytes, arguments: Sequence[str], directory: Path | None = None) -> tuple[str, dict[str, Signature]]:
+    """`Unit.ir` and `Unit.kernels`. Raises `clang.Rejected` or a `Refusal`, in terms of `code`."""
+    emitted = clang.run([*_ARGUMENTS, *arguments], code, directory=directory)
+    if emitted.count(b"\n  ") > 2 * support.MAX_INSTRUCTIONS:  # debug records count too
+        raise Refusal(f"the program has more than the limit of {support.MAX_INSTRUCTIONS:,} instructions")
+    try:
+        module = ir.parse(emitted.decode())
+        support.check(module)
+        declared = {
+            kernel.name: signature.declared(module, kernel, layouts.parameters(module, kernel))
+            for kernel in support.kernels(module)
+        }
+    except RecursionError:
+        raise Refusal("the program's types are nested too deeply") from None
+    except ValueError as error:
+        raise Refusal(f"the program uses an extension of clang's that is not supported ({error})") from None
+    module = optimise(module)
+    signatures = (signature.completed(known, module, module.functions[name]) for name, known in declared.items())
+    return str(module), {each.name: each for each in signatures}
