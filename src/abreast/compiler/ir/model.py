@@ -209,7 +209,7 @@ class Module:
         name = re.search(r'filename: "([^"]*)"', self.metadata.get(_field(scope, "file"), ""))
         if name is None:
             return ""
-        path = re.sub(rb"\\([0-9A-F]{2}|\\)", _unescape, name[1].encode()).decode(errors="replace")
+        path = unescape(name[1]).decode(errors="replace")
         return f"{path.rpartition('/')[2]}:{_field(location, 'line')}"
 
     def __str__(self) -> str:
@@ -232,5 +232,6 @@ def _field(node: str, name: str) -> str:
     return found[1] if found else ""
 
 
-def _unescape(match: re.Match[bytes]) -> bytes:
-    return b"\\" if match[1] == b"\\" else bytes.fromhex(match[1].decode())
+def unescape(quoted: str) -> bytes:
+    """The bytes that LLVM writes as this, between quotes."""
+    return re.sub(rb"\\([0-9A-F]{2}|\\)", lambda m: b"\\" if m[1] == b"\\" else bytes([int(m[1], 16)]), quoted.encode())

@@ -1,0 +1,75 @@
+"""Small tools for rewriting a function, which every step of lowering uses."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from abreast.compiler import ir
+from abreast.compiler.ir.model import unescape
+
+
+class Editor:
+    """Makes instructions from text, and puts them where a rewrite asks."""
+
+    def __init__(self, module: ir.Module, function: ir.Function, prefix: str = "%lower") -> None:
+        self.module = module
+        self.function = function
+        self.support: dict[str, None] = {}  # declarations and helpers that the new instructions call
+        self._prefix = prefix
+        self._made = 0
+        self._pending: list[ir.Instruction] = []
+
+    def do(self, text: str) -> None:
+        self._pending.append(ir.parse_instruction(text, self.module))
+
+    def value(self, text: str, name: str = "") -> ir.Value:
+        self._made += 1
+        self.do(f"{name or f'{self._prefix}.{self._made}'} = {text}")
+        return self._pending[-1].value
+
+    def alias(self, name: str | None, value: ir.Value | str) -> None:
+        """Gives a value the name of an instruction that is being replaced."""
+        if name is not None:
+            self.value(f"select i1 true, {value}, {value}", name)
+
+    def need(self, text: str) -> None:
+        self.support[text] = None
+
+    def widen(self, value: ir.Value, how: str = "zext") -> ir.Value:
+        return value if value.type.bits == 64 else self.value(f"{how} {value} to i64")
+
+    def prepend(self) -> None:
+        """Puts what has been made at the start of the function."""
+        self.function.blocks[0].instructions[:0] = self._pending
+        self._pending = []
+
+    def rewrite(self, visit: Callable[[ir.Instruction], bool | None]) -> None:
+        """Puts what `visit` makes before the instruction that it was given, which is dropped if it returns True."""
+        for block in self.function.blocks:
+            for instruction in block.instructions:
+                if not visit(instruction):
+                    self._pending.append(instruction)
+            block.instructions, self._pending = self._pending, []
+
+    def text(self) -> str:
+        return "\n".join([str(self.module), *self.support, ""])
+
+
+def symbol(name: str) -> str:
+    """A global's name as the source spells it."""
+    return unescape(name[1:].strip('"')).decode(errors="replace")
+
+
+def tainted(function: ir.Function, sources: Iterable[str]) -> set[str]:
+    """The names of these values, and of all that are computed from them."""
+    users = defaultdict(list)
+    for instruction in function.instructions():
+        if instruction.name is not None:
+            for operand in instruction.operands:
+                users[operand.text].append(instruction.name)
+    found = set(sources)
+    pending = list(found)
+    while pending:
+        fresh = set(users[pending.pop()]) - found
+        found |= fresh
+        pending += fresh
+    return found

@@ -1,0 +1,1 @@
+"""Code for each kind of device."""
