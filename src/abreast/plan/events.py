@@ -21,6 +21,8 @@ class Traits(Struct, frozen=True):
     width: int  # work-items that it takes to fill the device
     depth: int  # attempts that it needs under way to keep its copies, link and kernels all busy
     hosted: bool  # whether it computes on the host's cores, which also feed the other workers
+    overhead: float = 150e-6  # seconds that a chunk costs the host, however small
+    bandwidth: float = 10e9  # bytes a second from the user's arrays to the device, roughly
 
 
 class Work(Struct, frozen=True):
@@ -38,6 +40,7 @@ class Work(Struct, frozen=True):
     fit: Callable[[int, int], int]  # the furthest stop, up to the one given, that makes a box from this start
     serial: bool  # whether each chunk must be committed before the next starts
     verify: Verify
+    repeatable: bool = True  # whether two attempts at one chunk may race
 
 
 class Joined(Struct):
@@ -72,6 +75,15 @@ class Excused(Struct):
     worker: int
 
 
+class Ran(Struct):
+    """The worker's own run is over, and the attempt now waits for a witness on another worker."""
+
+    attempt: int
+    kernel_seconds: float
+    transfer_seconds: float
+    setup_seconds: float
+
+
 class Answered(Struct):
     """The attempt's result has passed its checks, and waits to be committed."""
 
@@ -96,7 +108,7 @@ class Tick(Struct):
     """Time has passed. Sent every few hundredths of a second while any attempt is under way."""
 
 
-Event = Joined | Left | Submitted | Dropped | Excused | Answered | Failed | Committed | Tick
+Event = Joined | Left | Submitted | Dropped | Excused | Ran | Answered | Failed | Committed | Tick
 
 
 class Run(Struct):
@@ -108,6 +120,7 @@ class Run(Struct):
     scratch: bool = False  # another attempt at this chunk may still be writing, so this one must not write in place
     witness: int | None = None  # the worker that gives a second opinion before this attempt answers
     retry: bool = False
+    overdue: bool = False  # it races one that may hang. If on the same worker, it needs a process of its own
 
 
 class Commit(Struct):
@@ -119,10 +132,11 @@ class Discard(Struct):
 
 
 class Replace(Struct):
-    """The worker stays stuck on work that another has finished."""
+    """The worker stays stuck on work that another has finished. Repeated for as long as that lasts."""
 
     worker: int
     job: int
+    hung: bool = True  # False where it was only racing a faster worker, which is no incident
 
 
 class Complete(Struct):

@@ -1,0 +1,69 @@
+"""Divides what is left of a job so that its workers finish together, leaving out any that would only delay it."""
+
+from math import ceil, inf
+from operator import attrgetter
+
+from msgspec import Struct
+
+from abreast.plan.scheduler.speeds import Speed
+from abreast.plan.scheduler.state import Job, Worker
+from abreast.plan.scheduler.teams import Team
+
+_SHORTEST_UNIT = 1e-15  # seconds; a clock too coarse to time a chunk must not make a rate infinite
+
+
+class Offer(Struct, eq=False):
+    """What one worker could do for a job. Times are seconds from now."""
+
+    worker: Worker
+    speed: Speed
+    rate: float  # units a second
+    fill: int  # units under which a chunk takes no less time
+    begins: float
+    earliest: float  # when it could have finished its smallest chunk
+
+
+class Division(Struct):
+    offers: list[Offer]  # of those that take part
+    seconds: float  # until all have finished
+    rate: float  # theirs together
+
+    def share(self, offer: Offer) -> float:
+        return offer.rate * (self.seconds - offer.begins)
+
+
+def make_offer(job: Job, worker: Worker, speed: Speed, now: float) -> Offer:
+    work = job.work
+    unit_seconds = max((speed.compute + speed.moving) * work.unit_items, _SHORTEST_UNIT)
+    fill = max(1, ceil(speed.compute * speed.width / unit_seconds))
+    begins = worker.wait(now) + job.setup(worker) + speed.fixed
+    # A job smaller than the device leaves part of it idle, whatever is waiting behind.
+    rate = min(1.0, (work.stop - work.start) / fill) / unit_seconds
+    return Offer(worker, speed, rate, fill, begins, begins + fill * unit_seconds)
+
+
+def divide(job: Job, offers: list[Offer]) -> Division:
+    """Adds workers in the order in which they could finish anything, for as long as that ends the lane sooner."""
+    work = job.work
+    units = work.stop - job.next + (len(job.lane.jobs) - 1) * (work.stop - work.start)
+    taken: list[Offer] = []
+    seconds, rate, head_start = inf, 0.0, 0.0
+    for offer in sorted(offers, key=attrgetter("earliest")):
+        if offer.earliest >= seconds:
+            break
+        if units <= min(offer.fill, work.stop - job.next):
+            return Division([offer], offer.earliest, offer.rate)
+        taken.append(offer)
+        rate += offer.rate
+        head_start += offer.rate * offer.begins
+        seconds = max((units + head_start) / rate, offer.earliest)
+    return Division(taken, seconds, rate)
+
+
+def choose_team(job: Job, offers: list[Offer]) -> Team | None:
+    """None where there is no choice to make."""
+    fed = [offer for offer in offers if not offer.worker.traits.hosted]
+    if not 0 < len(fed) < len(offers):
+        return None
+    hosted_share = 1 - sum(offer.rate for offer in fed) / sum(offer.rate for offer in offers)
+    return job.lane.trials.choose(hosted_share, any(offer.speed.moving > offer.speed.compute for offer in fed))

@@ -1,0 +1,90 @@
+"""How many units go in a worker's next chunk, and whether it should have one yet.
+
+Chunks should be few, since each costs the host time. They should also be short, so that other jobs get a turn and a
+wrong estimate costs little; several to a job, so that transfers overlap kernels; and ever smaller toward the end.
+"""
+
+from math import ceil, sqrt
+
+from abreast.plan.events import Traits
+from abreast.plan.scheduler.shares import Division, Offer
+from abreast.plan.scheduler.state import Job, Worker
+
+OVERLAP_BYTES = 1 << 20  # the least that is worth a chunk of its own for the sake of overlap
+
+_TURN_SECONDS = 0.025
+_GROWTH = 8  # times the largest chunk measured
+_SHARE_PARTS = 4  # a chunk is at most this fraction of what its worker has left to do
+_JOB_PARTS = 24  # and of all that it does, since the job's cost may lie in a few of its units
+_CPU_HANDICAP = 1000  # how much slower than a GPU a CPU is taken to be, until it is measured
+
+
+def turn_seconds(job: Job, traits: Traits) -> float:
+    """The longest that a chunk should take. It is longer where the host could not keep up, or chunks cost much."""
+    return max(
+        _TURN_SECONDS,
+        traits.overhead * max(50, 4 * len(job.most)),
+        20 * job.work.chunk_bytes / traits.bandwidth,
+    )
+
+
+def has_room(job: Job, worker: Worker) -> bool:
+    """A second attempt hides the gap after the first. More are only for chunks so short that gaps would remain."""
+    traits = worker.traits
+    return worker.heavy < traits.depth and (len(worker.queue) < 2 or worker.backlog < 2 * turn_seconds(job, traits))
+
+
+def is_early(offer: Offer, division: Division) -> bool:
+    """Whether to wait and see, before binding more of a shared job to a worker whose kernels already run end to end."""
+    worker, speed = offer.worker, offer.speed
+    shared = len(division.offers) > 1
+    return shared and len(worker.queue) >= 2 and speed.compute > speed.moving and worker.backlog > division.seconds / 8
+
+
+def probe_units(job: Job, worker: Worker, able: list[Worker]) -> int:
+    """A chunk for a worker of unknown speed: enough to fill it, but too little to hold up the job."""
+    work = job.work
+    units = max(ceil(worker.traits.width / work.unit_items), work.least)
+    if len(able) > 1:
+        parts = 2 * len(able)
+        if worker.traits.hosted:
+            parts = _JOB_PARTS * len(able) if all(other.traits.hosted for other in able) else _CPU_HANDICAP
+        units = min(units, (work.stop - work.start) // parts)
+    return max(1, min(units, job.most[worker.id]))
+
+
+def chunk_units(job: Job, offer: Offer, division: Division) -> int:
+    work, worker, traits = job.work, offer.worker, offer.worker.traits
+    total, left = work.stop - work.start, work.stop - job.next
+    share = division.share(offer)
+    part = job.parts.get(worker.id)
+    # The first chunks are short: nothing overlaps their upload, and the speed was measured on another job.
+    ramp = 4 if part is None else 2 if part.chunks == 1 else 1
+    fixed_units = offer.rate * (traits.overhead + work.chunk_bytes / traits.bandwidth)
+
+    units = offer.rate * turn_seconds(job, traits) / ramp
+    if len(division.offers) > 1:
+        balanced = min(share / _SHARE_PARTS, total * len(job.lane.jobs) * offer.rate / division.rate / _JOB_PARTS)
+        # The tail costs time in proportion to its chunks' size, and the host in proportion to their number.
+        units = min(units, max(balanced, fixed_units * max(4, len(division.offers))))
+    if work.unit_bytes:
+        units = min(units, _overlapping_units(job, share, ramp))
+
+    wave = ceil(traits.width / work.unit_items)
+    units = max(units, work.least, min(wave, share) if traits.hosted else offer.fill)
+    if offer.fill > wave / 2 and units > wave:
+        units -= units % wave  # a partial wave takes as long as a full one
+    if len(division.offers) > 1 and not traits.hosted:
+        units = min(units, max(share, offer.fill))
+    if left <= share + 1 and left < 1.5 * units:
+        units = left
+    grown = _GROWTH * max(offer.speed.largest, offer.speed.width) / work.unit_items
+    return max(1, min(ceil(min(units, grown)), job.most[worker.id]))
+
+
+def _overlapping_units(job: Job, share: float, ramp: int) -> float:
+    """The pipeline's ends cost one chunk's time, and each chunk a fixed time: a square root minimises their sum."""
+    work = job.work
+    steady = sqrt((work.stop - work.start) * work.unit_bytes * OVERLAP_BYTES / 2)
+    tapered = min(steady / ramp, max(share * work.unit_bytes / 2, steady / 4))
+    return max(tapered, OVERLAP_BYTES, 16 * work.chunk_bytes) / work.unit_bytes
