@@ -29,7 +29,7 @@ def start(
 
 
 def _search_path() -> list[str]:
-    """This process's own, less the script's and the working directory, where a `select.py` would shadow the real one."""
+    """This process's own, less the script's and the working directory, where a `select.py` would shadow Python's."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     own = {os.path.dirname(os.path.realpath(script))} if script else set()
     with suppress(FileNotFoundError):

@@ -9,6 +9,7 @@ The module `abreast.worker.<name>` of a back end exports:
 Either raises `Unavailable` to say why not. One thread makes every call, and no call may hold the GIL for long.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Generic, Literal, TypeVar
@@ -105,6 +106,12 @@ class Backend(ABC, Generic[Memory, Kernel, Stream, Event]):
     @abstractmethod
     def finished(self, event: Event) -> bool:
         """Never blocks. Once true, the host sees all that was written to segments before the event."""
+
+    def sleep_until(self, event: Event) -> None:
+        """Waits without burning a core, and wakes at most a few percent late."""
+        started = time.monotonic()
+        while not self.finished(event):
+            time.sleep((time.monotonic() - started) / 50)
 
     @abstractmethod
     def seconds(self, start: Event, end: Event) -> float:

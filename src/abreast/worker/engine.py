@@ -54,9 +54,9 @@ class _Flight(Struct):
     started: float = 0.0
     waited: bool = False  # for another stream, so that `started` says little
     end: Any = None
-    marks: list[tuple[Phase, Any]] = []  # noqa: RUF012 (msgspec copies an empty default.)
-    findings: list[Findings] = []  # noqa: RUF012
-    retired: list[Any] = []  # noqa: RUF012
+    marks: list[tuple[Phase, Any]] = []
+    findings: list[Findings] = []
+    retired: list[Any] = []
 
 
 class Engine:

@@ -41,12 +41,7 @@ class _Wrapper(AnyBackend):
         return self.real.launch(stream, kernel, step, memories)
 
     def drain(self, stream: Any) -> None:
-        self.sleep_until(self.real.record(stream, False))
-
-    def sleep_until(self, event: Any) -> None:
-        started = time.monotonic()
-        while not self.real.finished(event):
-            time.sleep((time.monotonic() - started) / 50)
+        self.real.sleep_until(self.real.record(stream, False))
 
     def map(self, address: int, nbytes: int) -> Any:
         return self.real.map(address, nbytes)

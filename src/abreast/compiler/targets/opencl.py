@@ -1,0 +1,260 @@
+"""Rewrites a kernel's source, so that a vendor's compiler gives code that runs any chunk of any launch.
+
+The kernel gains parameters after its own: a `long` for each global or constant pointer, by which that is rebased, and
+the *frame*, which says where the chunk lies. OpenCL C 1.2 has no variable that every function can see, so the frame is
+handed down to each helper that needs it. A global offset would not do: it changes neither group ids nor sizes, and
+NVIDIA sign-extends it.
+
+The text has been preprocessed and checked, and the language has no function pointers, so tokens are enough to find
+every function and call. Edits keep each line where it was.
+"""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from abreast.compiler.unit import Signature
+from abreast.geometry import Box, Grid
+
+ENTRY = "abreast_entry"
+
+_FRAME = struct.Struct("=16Q")
+_WORK_ITEM_FUNCTIONS = frozenset(
+    ("get_global_id", "get_group_id", "get_global_size", "get_num_groups", "get_global_offset", "get_work_dim")
+)
+_PROLOGUE = """\
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+#ifdef cl_khr_int64_extended_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+#endif
+#define __ABREAST_PICK(v, otherwise) (d == 0 ? (v).x : d == 1 ? (v).y : d == 2 ? (v).z : otherwise)
+size_t __abreast_get_global_id(ulong16 f, uint d) { return __ABREAST_PICK(f.s012, 0) + get_global_id(d); }
+size_t __abreast_get_group_id(ulong16 f, uint d) { return __ABREAST_PICK(f.s345, 0) + get_group_id(d); }
+size_t __abreast_get_global_size(ulong16 f, uint d) { return __ABREAST_PICK(f.s678, 1); }
+size_t __abreast_get_num_groups(ulong16 f, uint d) { return d < 3 ? __ABREAST_PICK(f.s678, 1) / get_local_size(d) : 1; }
+size_t __abreast_get_global_offset(ulong16 f, uint d) { return __ABREAST_PICK(f.s9ab, 0); }
+uint __abreast_get_work_dim(ulong16 f) { return f.sf; }
+"""
+_MASK = (
+    "if (get_global_id(0) >= __abreast_frame.sc || get_global_id(1) >= __abreast_frame.sd"
+    " || get_global_id(2) >= __abreast_frame.se) return;"
+)
+
+_TOKEN = re.compile(
+    r"""(?P<gap>^[ \t]*\#.*|\n|[^\S\n]+)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w$\x80-\xff]+|<%|%>|.""",
+    re.MULTILINE | re.ASCII,
+)
+_STATEMENT_PRAGMA = re.compile(r"#[ \t]*pragma(?![ \t]+OPENCL[ \t]+EXTENSION).*")
+_DIGRAPHS = {"<%": "{", "%>": "}"}
+_ATTRIBUTES = ("__attribute__", "__attribute", "kernel_exec", "__kernel_exec")
+_NOT_NAMES = frozenset((*_ATTRIBUTES, "__typeof__", "__typeof", "typeof", "sizeof", "_Static_assert", "_Alignas"))
+_BEFORE_EXPRESSIONS = frozenset(("return", "else", "do", "sizeof", "vec_step", "__extension__"))
+_INLINE = ("inline", "__inline", "__inline__")
+_RESTRICT = ("restrict", "__restrict", "__restrict__")
+
+
+def frame(grid: Grid, box: Box) -> bytes:
+    """The last argument of a launch that covers `box` with whole groups, from an offset of zero."""
+    (x, y, z), local, offset = box.start, grid.local_size, grid.global_offset
+    first_ids = x + offset[0], y + offset[1], z + offset[2]
+    first_groups = x // local[0], y // local[1], z // local[2]
+    return _FRAME.pack(*first_ids, *first_groups, *grid.global_size, *offset, *box.shape, grid.dimensions)
+
+
+class _Function(NamedTuple):
+    """A definition, by the indices of its tokens."""
+
+    first: int
+    name: int
+    parameters: int  # the opening parenthesis
+    body: int  # the opening brace
+
+
+class _Source:
+    def __init__(self, text: str) -> None:
+        self.tokens: list[str] = []
+        self.gaps = [""]  # the white space and directives before each token
+        for match in _TOKEN.finditer(text):
+            if match["gap"]:
+                self.gaps[-1] += match[0]
+            else:
+                self.tokens.append(_DIGRAPHS.get(match[0], match[0]))
+                self.gaps.append("")
+        self.edited = self.tokens.copy()
+        self.closing: dict[int, int] = {}
+        opened = []
+        for index, token in enumerate(self.tokens):
+            if token in ("(", "{"):
+                opened.append(index)
+            elif token in (")", "}"):
+                self.closing[opened.pop()] = index
+
+    def __str__(self) -> str:
+        return "".join(gap + token for gap, token in zip(self.gaps, [*self.edited, ""], strict=True))
+
+    def span(self, opening: int) -> range:
+        return range(opening + 1, self.closing[opening])
+
+    def outermost(self, indices: range) -> Iterator[int]:
+        """Skips whatever is in brackets, the closing one included."""
+        index = indices.start
+        while index < indices.stop:
+            yield index
+            index = self.closing.get(index, index) + 1
+
+    def arguments(self, name: int) -> int | None:
+        """The parenthesis that opens after a name, if the name is being called or declared as a function."""
+        index = name + 1
+        while self.tokens[index : index + 1] == [")"] and self.tokens[2 * name - index] == "(":
+            index += 1
+        return index if self.tokens[index : index + 1] == ["("] else None
+
+    def functions(self) -> Iterator[_Function]:
+        first, initialising = 0, False
+        for index in self.outermost(range(len(self.tokens))):
+            token = self.tokens[index]
+            if token == ";":
+                first, initialising = index + 1, False
+            elif token == "=":
+                initialising = True
+            elif token == "{" and not initialising and (declarator := self._declarator(first, index)):
+                yield _Function(first, *declarator, index)
+                first = self.closing[index] + 1
+
+    def _declarator(self, index: int, stop: int) -> tuple[int, int] | None:
+        while index < stop:
+            token = self.tokens[index]
+            if token == "{" or (token == "(" and index and self.tokens[index - 1] in _NOT_NAMES):
+                index = self.closing[index]
+            elif _is_name(token) and token not in _NOT_NAMES and (opening := self.arguments(index)):
+                # In `int (f)(void)` and `int (*f(void))[3]`, `int` only looks like the name.
+                is_type = self.tokens[opening + 1] == "*" or self.tokens[self.closing[opening] + 1] == "("
+                if not is_type:
+                    return index, opening
+            index += 1
+        return None
+
+
+def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_globals: bool = False) -> bytes:
+    """The source of `ENTRY`, and of only those functions that it calls.
+
+    `constants_as_globals` lifts the device's limit on the size of `constant` arguments. The result does not compile if
+    one pointer is used both for those and for the program's own constants.
+    """
+    source = _Source(text.decode("latin-1"))  # Every byte comes back as it was.
+    functions = list(source.functions())
+    calls: dict[str, set[str]] = {}
+    for function in functions:
+        called = {source.tokens[index] for index in source.span(function.body) if source.arguments(index)}
+        calls.setdefault(source.tokens[function.name], set()).update(filter(_is_name, called))
+    callers: dict[str, set[str]] = {}
+    for caller, callees in calls.items():
+        for callee in callees:
+            callers.setdefault(callee, set()).add(caller)
+    used = _reachable({signature.name}, calls)
+
+    for index, token in enumerate(source.tokens):
+        # C99's `inline` leaves a function undefined wherever the compiler chooses not to inline it.
+        if token in _INLINE or (aliased and token in _RESTRICT):
+            source.edited[index] = ""
+    if constants_as_globals:
+        _point_at_globals(source, functions)
+    _hand_down_frame(source, functions, _reachable(set(_WORK_ITEM_FUNCTIONS), callers) & used - {signature.name})
+    for function in functions:
+        name = source.tokens[function.name]
+        if name == signature.name:
+            _make_entry(source, function, signature, constants_as_globals)
+        elif name not in used:  # It might need a feature that the device lacks.
+            _remove(source, function)
+    return (_PROLOGUE + str(source)).encode("latin-1")
+
+
+def _is_name(token: str) -> bool:
+    return token[0].isalpha() or token[0] in "_$" or not token[0].isascii()
+
+
+def _reachable(roots: set[str], edges: dict[str, set[str]]) -> set[str]:
+    reached, pending = set(roots), list(roots)
+    while pending:
+        fresh = edges.get(pending.pop(), set()) - reached
+        reached |= fresh
+        pending += fresh
+    return reached
+
+
+def _hand_down_frame(source: _Source, functions: list[_Function], needy: set[str]) -> None:
+    tokens = source.tokens
+    in_bodies = {index for function in functions for index in source.span(function.body)}
+    for index, token in enumerate(tokens):
+        if token not in needy or (opening := source.arguments(index)) is None:
+            continue
+        before = tokens[index - 1]
+        declared = index not in in_bodies or (_is_name(before) and before not in _BEFORE_EXPRESSIONS)
+        if token in _WORK_ITEM_FUNCTIONS:
+            source.edited[index] = f"__abreast_{token}"
+        more = "" if _drop_void(source, opening) else ", "
+        source.edited[opening] = f"({'ulong16 ' if declared else ''}__abreast_frame{more}"
+
+
+def _drop_void(source: _Source, opening: int) -> bool:
+    """Makes `(void)` into `()`, and says whether the parentheses are empty."""
+    if source.tokens[opening + 1 : opening + 3] == ["void", ")"]:
+        source.edited[opening + 1] = ""
+        return True
+    return source.tokens[opening + 1] == ")"
+
+
+def _make_entry(source: _Source, function: _Function, signature: Signature, constants_as_globals: bool) -> None:
+    """Edits the kernel in place, since `local` variables may only be declared in the kernel that is launched."""
+    tokens, edited = source.tokens, source.edited
+    inside = source.span(function.parameters)
+    commas = [index for index in source.outermost(inside) if tokens[index] == ","]
+    ends = [function.parameters, *commas, inside.stop]
+    added, statements = [], [] if signature.observes_group else [_MASK]
+    for number, parameter in enumerate(signature.parameters):
+        if parameter.space not in ("global", "constant"):
+            continue
+        given, base = f"__abreast_pointer{number}", f"__abreast_base{number}"
+        added.append(f"long {base}")
+        names = [index for index in range(ends[number], ends[number + 1]) if tokens[index] == parameter.name]
+        if names:
+            edited[names[-1]] = given
+            space = "global" if constants_as_globals else parameter.space
+            rebased = f"(__typeof__({given}))((__{space} char *){given} + {base})"
+            statements.append(f"__typeof__({given}) {parameter.name} = {rebased};")
+    more = "" if _drop_void(source, function.parameters) else ", "
+    edited[function.name] = ENTRY
+    edited[inside.stop] = more + ", ".join([*added, "ulong16 __abreast_frame"]) + ")"
+    edited[function.body] = "{ " + " ".join(statements)
+    if not {"kernel", "__kernel", *_ATTRIBUTES[2:]} & set(tokens[function.first : function.name]):
+        edited[function.first] = "__kernel " + edited[function.first]  # Only its prototype said so.
+
+
+def _remove(source: _Source, function: _Function) -> None:
+    last = source.closing[function.body]
+    defines_type = "{" in source.tokens[function.first : function.name]
+    for index in range(function.body if defines_type else function.first, last + 1):
+        source.edited[index] = ""
+    for index in range(function.body + 1, last + 1):
+        source.gaps[index] = _STATEMENT_PRAGMA.sub("", source.gaps[index])
+    if defines_type:
+        source.edited[last] = ";"
+
+
+def _point_at_globals(source: _Source, functions: list[_Function]) -> None:
+    """Changes `constant` wherever it qualifies a pointee, and leaves the program's own constants."""
+    tokens = source.tokens
+    in_parameters = {index for function in functions for index in source.span(function.parameters)}
+    for index, token in enumerate(tokens):
+        if token in ("constant", "__constant"):
+            following = index + 1
+            while _is_name(tokens[following]):
+                following += 1
+            if tokens[following] == "*" or index in in_parameters:
+                source.edited[index] = "const __global"
