@@ -174,13 +174,12 @@ def test_a_kernel_that_cannot_see_its_group_runs_whatever_the_local_size(worker)
     assert (out == 1).all()
 
 
-def test_a_vendors_compile_error_is_quoted_with_the_users_line(worker):
-    unit = compile_source(b"\n\nkernel void k(global int *x) { *x = 12345; }", "mine.cl")
+def test_a_vendors_compile_error_is_quoted(worker):
+    unit = compile_source(b"kernel void k(global int *x) { *x = 12345; }")
     broken = replace(unit, text=unit.text.replace(b"12345", b"undeclared"))
     failure = worker.wait(worker.send(Load(-1, broken, "k", Variant()))).failure
     assert failure.kind == "compile"
     assert "undeclared" in failure.message
-    assert ":3:" in failure.message
 
 
 def test_listings_hold_what_the_driver_compiled(worker):

@@ -137,7 +137,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             program = cl.Program(self._context, source).build(options)
             entry = cl.Kernel(program, target.ENTRY)
         except cl.Error as error:
-            raise Refusal("compile", str(error)) from None
+            raise Refusal("compile", str(error).split("\n\n", 1)[-1]) from None  # The build log, if there is one.
         info = cl.kernel_work_group_info
         sizes = (entry.get_work_group_info(key, device) for key in (info.LOCAL_MEM_SIZE, info.WORK_GROUP_SIZE))
         build = kernel.builds[constants_as_globals] = Build(source, program, entry, *sizes)
@@ -260,7 +260,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         if not end.commands:
             return 0.0
         began = max(end.commands[0].profile.queued, start.last.profile.end if start.last else 0)
-        return max(end.last.profile.end - began, 0) * 1e-9  # type: ignore[no-any-return]
+        return float(max(end.last.profile.end - began, 0)) * 1e-9
 
 
 def _limits(device: Any, discrete: bool) -> Limits:
