@@ -64,7 +64,9 @@ def render(printing: Printing, buffer: bytes | memoryview) -> bytes:
 
 
 def _records(printing: Printing, buffer: bytes | memoryview) -> Iterator[tuple[int, list[Given]]]:
-    readers = [[(a, struct.Struct(f"={a.lanes}{a.code}").unpack_from, a.nbytes) for a in call] for call in printing.calls]
+    readers = [
+        [(a, struct.Struct(f"={a.lanes}{a.code}").unpack_from, a.nbytes) for a in call] for call in printing.calls
+    ]
     sizes = [RECORD_HEAD_BYTES + sum(argument.nbytes for argument in call) for call in printing.calls]
     # A call is let in only where the longest would fit, so that the records have no gap.
     start, end = HEADER_BYTES, min(used_bytes(buffer), BUFFER_BYTES - max(sizes) + 1)

@@ -112,7 +112,9 @@ define i64 @{name}(i32 %d) {{
     editor.need(_FENCE)
     editor.need("declare void @abreast.barrier(i32) convergent nomerge nounwind")
     code = number(Fault("barrier", "", (0, 0, 0)))
-    editor.need(f"define void @_Z7barrierj(i32) convergent {{\n  call void @abreast.barrier(i32 {code})\n  ret void\n}}")
+    editor.need(
+        f"define void @_Z7barrierj(i32) convergent {{\n  call void @abreast.barrier(i32 {code})\n  ret void\n}}"
+    )
     editor.need("define void @_Z9mem_fencej(i32 %f) {\n  call void @abreast.fence(i32 %f)\n  ret void\n}")
 
 

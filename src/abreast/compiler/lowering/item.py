@@ -140,7 +140,9 @@ def _take_fields(
             argument = _receive(editor, originals[index], signature.parameters[index], each, each.alignment)
             argument.attributes = promises.get(index, argument.attributes)
         else:
-            argument = ir.Argument(ir.pointer_type(1) if kind == "printed" else ir.parse_type(each.type), field(each.name))
+            argument = ir.Argument(
+                ir.pointer_type(1) if kind == "printed" else ir.parse_type(each.type), field(each.name)
+            )
             if kind == "span" and each.type == "i32":
                 editor.value(f"zext {argument.value} to i64", field(f"local_span.{number}"))
         arguments.append(argument)

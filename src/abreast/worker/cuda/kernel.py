@@ -1,0 +1,104 @@
+"""One loaded kernel, and its launches."""
+
+import ctypes
+from collections.abc import Mapping
+
+from cuda.bindings import driver as cu
+
+from abreast.compiler.frame import Packer, round_up
+from abreast.compiler.targets import grids, ptx
+from abreast.geometry import Box, Triple
+from abreast.protocol import Launch
+from abreast.worker.backend import Refusal
+from abreast.worker.cuda.driver import Handle, Status, check, describe
+
+_Attribute = cu.CUfunction_attribute
+_Option = cu.CUjit_option
+_BAD_CODE = (
+    Status.CUDA_ERROR_INVALID_PTX,
+    Status.CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    Status.CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
+    Status.CUDA_ERROR_NO_BINARY_FOR_GPU,
+    Status.CUDA_ERROR_INVALID_IMAGE,
+)
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_…
+_LOG_BYTES = 4096
+
+
+class Kernel:
+    def __init__(self, code: ptx.Code, local_memory: int, registers: int) -> None:
+        """`local_memory` and `registers` are the most that the GPU gives one block."""
+        self.code = code
+        self.prints = code.convention.prints
+        self.has_findings = code.watched or self.prints
+        self._local_memory, self._registers = local_memory, registers
+        self._observes_group = code.convention.observes_group
+        self._packer = Packer(code.convention)
+        self._modules: list[Handle] = []
+        self._function = self._load()
+        self._most_items = check(
+            cu.cuFuncGetAttribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, self._function)
+        )
+        self._squeezed: dict[int, Handle] = {}
+        # The driver takes all parameters as one buffer, which it copies before the launch returns.
+        last = code.convention.fields[-1]
+        nbytes = self._packer.nbytes + ptx.WATCH.size if code.watched else last.offset + last.size
+        self._buffer = ctypes.create_string_buffer(round_up(nbytes, 8))
+        self._size = ctypes.c_size_t(nbytes)
+        self._extra = (ctypes.c_void_p * 5)(
+            _BUFFER_POINTER, ctypes.addressof(self._buffer), _BUFFER_SIZE, ctypes.addressof(self._size), _END
+        )
+        self._extra_address = ctypes.addressof(self._extra)
+
+    def close(self) -> None:
+        for module in self._modules:
+            check(cu.cuModuleUnload(module))
+
+    def start(
+        self, stream: Handle, step: Launch, addresses: Mapping[int, int], watch: bytes = b"", printed: int = 0
+    ) -> None:
+        shape = step.box.shape
+        block = step.grid.local_size if self._observes_group else grids.free_block(shape)
+        items = block[0] * block[1] * block[2]
+        function = self._function if items <= self._most_items else self._squeeze(items)
+        grid = grids.blocks(shape, block)
+        parts: list[tuple[Box, Triple]] = [(step.box, grid)]
+        if not grids.fits(grid):
+            parts = [(box, grids.blocks(box.shape, block)) for box in grids.cut(step.box, block)]
+        for box, grid in parts:
+            frame, local_bytes = self._packer.pack(step.grid, box, step.arguments, addresses, printed)
+            if local_bytes > self._local_memory:
+                raise Refusal(
+                    "resources", f"a group needs {local_bytes:,} bytes of local memory, and gets {self._local_memory:,}"
+                )
+            self._buffer.raw = frame + watch
+            result = cu.cuLaunchKernel(function, *grid, *block, local_bytes, stream, 0, self._extra_address)
+            if result[0] == Status.CUDA_ERROR_INVALID_VALUE:
+                raise Refusal(
+                    "resources", f"the GPU can't run this kernel in groups of {block} ({describe(result[0])})"
+                )
+            check(result)
+
+    def _squeeze(self, items: int) -> Handle:
+        """The kernel compiled again with so few registers that a group of this size fits."""
+        # Registers are given to four warps at a time, and to a thread in eights.
+        registers = self._registers // round_up(items, 128) // 8 * 8
+        if registers not in self._squeezed:
+            self._squeezed[registers] = self._load(registers)
+        return self._squeezed[registers]
+
+    def _load(self, registers: int | None = None) -> Handle:
+        log = bytearray(_LOG_BYTES)
+        options = {_Option.CU_JIT_ERROR_LOG_BUFFER: log, _Option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES}
+        if registers is not None:
+            options[_Option.CU_JIT_MAX_REGISTERS] = registers
+        result = cu.cuModuleLoadDataEx(self.code.ptx + b"\0", len(options), list(options), list(options.values()))
+        if result[0] in _BAD_CODE:
+            reason = log.partition(b"\0")[0].decode(errors="replace")
+            raise Refusal("compile", f"the driver refused the kernel ({describe(result[0])})\n{reason}".rstrip())
+        self._modules.append(check(result))
+        function = check(cu.cuModuleGetFunction(self._modules[-1], ptx.ENTRY.encode()))
+        if self._observes_group:  # More than 48 KiB of shared memory has to be asked for.
+            opt_in = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            check(cu.cuFuncSetAttribute(function, opt_in, self._local_memory))
+        return function
