@@ -144,6 +144,18 @@ def test_rotations_and_plain_inline_functions(worker):
     assert x[0] == 0x30
 
 
+def test_pragmas_at_the_start_of_a_kernel_keep_their_places(worker):
+    source = """kernel void k(global float *x) {
+        #pragma OPENCL FP_CONTRACT OFF
+        #pragma unroll
+        for (int i = 0; i < 2; i++) x[i] = x[i] * x[i] - x[2];
+    }"""
+    x = np.array([1 + 2**-12, 2, 1], np.float32)
+    expected = x[:2] * x[:2] - x[2]
+    worker.run(worker.load(source), *line(1), x)
+    assert (x[:2] == expected).all()
+
+
 def test_printed_text_goes_to_its_own_batch(worker):
     kernel = worker.load('kernel void k(int tag) { printf("%d:%d\\n", tag, (int)get_global_id(0)); }')
     grid, _ = line(40)

@@ -6,7 +6,7 @@ handed down to each helper that needs it. A global offset would not do: it chang
 NVIDIA sign-extends it.
 
 The text has been preprocessed and checked, and the language has no function pointers, so tokens are enough to find
-every function and call. Edits keep each line where it was.
+every function and call. Edits keep line numbers, for the vendor's messages.
 """
 
 import re
@@ -51,6 +51,9 @@ _TOKEN = re.compile(
     re.MULTILINE | re.ASCII,
 )
 _STATEMENT_PRAGMA = re.compile(r"#[ \t]*pragma(?![ \t]+OPENCL[ \t]+EXTENSION).*")
+_LEADING_PRAGMA = re.compile(
+    r"#[ \t]*pragma[ \t]+(?:OPENCL|STDC|clang[ \t]+fp|float_control)\b.*\n"
+)  # first in a block
 _DIGRAPHS = {"<%": "{", "%>": "}"}
 _ATTRIBUTES = ("__attribute__", "__attribute", "kernel_exec", "__kernel_exec")
 _NOT_NAMES = frozenset((*_ATTRIBUTES, "__typeof__", "__typeof", "typeof", "sizeof", "_Static_assert", "_Alignas"))
@@ -231,7 +234,10 @@ def _make_entry(source: _Source, function: _Function, signature: Signature, cons
     more = "" if _drop_void(source, function.parameters) else ", "
     edited[function.name] = ENTRY
     edited[inside.stop] = more + ", ".join([*added, "ulong16 __abreast_frame"]) + ")"
-    edited[function.body] = "{ " + " ".join(statements)
+    gap = source.gaps[function.body + 1]
+    split = max((match.end() for match in _LEADING_PRAGMA.finditer(gap)), default=0)
+    rest = "\n" + gap[split:] if gap[split:].lstrip(" \t").startswith("#") else gap[split:]
+    source.gaps[function.body + 1] = f"{gap[:split]} {' '.join(statements)}{rest}"
     if not {"kernel", "__kernel", *_ATTRIBUTES[2:]} & set(tokens[function.first : function.name]):
         edited[function.first] = "__kernel " + edited[function.first]  # Only its prototype said so.
 
