@@ -1,11 +1,13 @@
 """A checked program, as plain data that can be cached and sent to a worker."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from msgspec import Struct
 
 from abreast.geometry import Triple
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Space = Literal["global", "constant", "local", "private"]
 Feature = Literal["floats", "doubles", "atomics", "atomics64", "barriers", "printf"]
@@ -22,7 +24,9 @@ class Layout(Struct, frozen=True):
     fields: "tuple[tuple[str, int, Layout], ...]" = ()  # name, offset, type
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> "np.dtype[Any]":
+        import numpy as np  # Workers start faster without it.
+
         if isinstance(self.element, Layout):
             return np.dtype((self.element.dtype, self.count))
         if self.element is not None:
@@ -43,7 +47,7 @@ class Parameter(Struct, frozen=True):
     layout: Layout  # of the pointee, for a pointer
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> "np.dtype[Any]":
         return self.layout.dtype
 
 
@@ -86,3 +90,4 @@ class Fault(Struct, frozen=True, array_like=True):
     parameter: int = -1
     offset: int = 0  # in bytes from the parameter's pointer
     writing: bool = False
+    variable: str = ""  # the kernel's own array that was overrun, where it is no parameter

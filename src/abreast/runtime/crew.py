@@ -1,0 +1,288 @@
+"""A machine's workers as the engine's crew: runs each attempt, and works out whose fault it is when one fails."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+
+from abreast.errors import ArgumentError, CompileError, DeviceError, KernelError
+from abreast.plan import events
+from abreast.plan.audit import Deaths
+from abreast.plan.layout import Terms
+from abreast.protocol import Done, Failure, Setup
+from abreast.report import Incident, Share, Span
+from abreast.runtime import checks
+from abreast.runtime.engine import Engine
+from abreast.runtime.faults import kernel_error
+from abreast.runtime.job import Attempt, JobState, Retry
+from abreast.runtime.loop import Promise, gather
+from abreast.runtime.opinions import Hearing
+from abreast.runtime.process import Lost, Process, Refused
+from abreast.runtime.ring import Copier
+from abreast.runtime.station import Station
+from abreast.runtime.supervisor import Worker
+from abreast.runtime.trip import Trip
+
+_MOST_SETBACKS = 3  # of one kind on one worker, before it sits the job out
+_UNDERSTUDY_SECONDS = 1.0
+_STRAGGLER_SECONDS = 30.0
+
+
+@dataclass(slots=True)
+class _Dossier:
+    """What has gone wrong in one job."""
+
+    deaths: Deaths = field(default_factory=Deaths)
+    setbacks: Counter[tuple[int, str]] = field(default_factory=Counter)
+    excuses: dict[int, Failure] = field(default_factory=dict)
+    mourned: set[Process] = field(default_factory=set)
+
+
+class LocalCrew:
+    def __init__(self, engine: Engine, setups: list[Setup], copy_threads: int, memory_limit: int | None) -> None:
+        self.copier = Copier(engine.loop, copy_threads)
+        self.workers = [Worker(index, setup, engine, self.copier, memory_limit) for index, setup in enumerate(setups)]
+        self.opened = 0  # how many workers have got through their first start
+        self._engine = engine
+        self._dossiers: dict[int, _Dossier] = {}
+
+    async def start(self) -> list[Incident]:
+        """Waits for every worker to be ready or to give up, but not long for a straggler, which joins later."""
+        loop, first_ready = self._engine.loop, Promise[None](self._engine.loop)
+
+        async def start_one(worker: Worker) -> None:
+            loop.detach(worker.supervise())
+            await worker.started
+            self.opened += 1
+            if worker.state == "ready" or self.opened == len(self.workers):
+                first_ready.keep(None)
+
+        everyone = loop.spawn(gather([loop.spawn(start_one(worker)) for worker in self.workers]))
+        await first_ready
+        await loop.within(_STRAGGLER_SECONDS, everyone)
+        incidents, self._engine.unclaimed = self._engine.unclaimed, []
+        return incidents
+
+    async def dismiss(self) -> None:
+        await gather([ending for worker in self.workers for ending in worker.close()])
+        self.copier.threads.close()
+        self.copier.threads.join()
+
+    def disown(self) -> None:
+        for worker in self.workers:
+            for process in worker.processes:
+                process.close_descriptors()
+
+    async def compute(self, attempt: Attempt) -> Trip:
+        run = attempt.run
+        worker = self.workers[run.worker]
+        if run.overdue and any(rival.run.worker == run.worker for rival in attempt.rivals()):
+            return await self._understudy(attempt, worker)
+        if run.witness is None:
+            return await self._travel(attempt, worker, worker.station, run.scratch, False)
+
+        async def travel(worker: Worker, as_witness: bool) -> Trip:
+            return await self._travel(attempt, worker, worker.station, True, True, as_witness)
+
+        return await Hearing(self._engine, attempt, worker, self.workers[run.witness], travel).hold()
+
+    def is_queued(self, attempt: Attempt) -> bool:
+        worker = self.workers[attempt.run.worker]
+        if worker.station is None or not worker.hosted:  # A GPU runs several kernels at once.
+            return False
+        pending = worker.station.process.pending.values()
+        return any(each.job not in (None, attempt.job.id) and each.batch < attempt.number for each in pending)
+
+    def replace(self, worker: int, job: JobState, hung: bool) -> None:
+        station = self.workers[worker].station
+        if station is None or not station.process.pending or station.process.compiling():
+            return
+        oldest = next(iter(station.process.pending.values()))
+        if oldest.job == job.id or oldest.job not in self._engine.jobs:  # Else it is busy with work that is wanted.
+            cause = f"stayed stuck on a chunk of {job.report.kernel} that another finished"
+            station.process.kill("hang" if hung else None, cause)
+
+    def abort(self, job: JobState) -> None:
+        for worker in self.workers:
+            for process in list(worker.processes):
+                if any(reply.job == job.id for reply in process.pending.values()):
+                    process.kill(None, f"was ended to stop {job.report.kernel}")
+
+    def forget(self, job: JobState) -> None:
+        self._dossiers.pop(job.id, None)
+        for worker in self.workers:
+            if (station := worker.station) and station.ordinals.pop(job.id, None) is not None and station.room.held:
+                station.room.forget(job.id)
+
+    def explain_stranding(self, job: JobState) -> Exception:
+        excuses, lines = self._dossier(job).excuses, []
+        for index in job.recipe.work.most:
+            worker = self.workers[index]
+            lines.append(f"{worker.device}: {excuses[index].message}" if index in excuses else str(worker.problem))
+        story = f"{job.report.kernel}: no trusted device is left that can run it." + "".join(f"\n  {x}" for x in lines)
+        kinds = {excuse.kind for excuse in excuses.values()} if len(excuses) == len(lines) else set()
+        if kinds == {"compile"}:
+            return CompileError(story)
+        return ArgumentError(story) if kinds == {"resources"} and not job.changed else DeviceError(story)
+
+    async def _travel(
+        self,
+        attempt: Attempt,
+        worker: Worker,
+        station: Station | None,
+        scratch: bool,
+        compared: bool,
+        as_witness: bool = False,
+    ) -> Trip:
+        """Runs the attempt's chunk on a worker, up to a checked result."""
+        if station is None or attempt.moot:
+            raise Retry
+        job, run, process = attempt.job, attempt.run, station.process
+        recipe, work = job.recipe, job.recipe.work
+        whole = run.start == work.start and run.stop == work.stop
+        terms = Terms(
+            process.limits.addresses_host,
+            worker.hosted,
+            whole or work.serial,
+            whole,
+            scratch,
+            compared,
+            not work.repeatable,
+        )
+        share = Share(worker.device) if as_witness else job.report.shares[worker.index]
+        trip = Trip(station, job, recipe.layout(run.start, run.stop, terms), share)
+        ordinal, alone = station.ordinals.setdefault(job.id, 0), False
+        launched = False
+        try:
+            await trip.prepare(urgent=as_witness)
+            while station.gate is not None:
+                await station.gate
+            alone = job.id in self._dossiers and self._dossiers[job.id].deaths.suspect(run.start, run.stop)
+            if alone:
+                station.gate = Promise(process.loop)
+                await process.drained()
+            if attempt.moot or not process.alive:
+                raise Retry
+            ordinal, launched = station.ordinals[job.id], True
+            station.ordinals[job.id] += 1
+            done = await self._launch(attempt, trip, ordinal)
+            if not trip.receive(done):
+                await self.wrong_answer(worker, station, job)
+            station.answered = True
+            if done.fault is not None:
+                raise kernel_error(recipe.signature, job.call, done.fault)
+        except BaseException as error:
+            trip.release()
+            if isinstance(error, Lost):
+                raise self._after_loss(attempt, worker, trip, launched, alone, ordinal == 0) from None
+            if isinstance(error, Refused):
+                raise self._after_refusal(attempt, worker, error.failure) from None
+            raise
+        finally:
+            if alone and station.gate is not None:
+                station.gate.keep(None)
+                station.gate = None
+            if job.settled:
+                station.ordinals.pop(job.id, None)
+        if as_witness and not job.settled:
+            job.report.shares[worker.index].spans += [Span("check", start, end) for _, start, end in done.spans]
+        return trip
+
+    @staticmethod
+    async def _launch(attempt: Attempt, trip: Trip, ordinal: int) -> Done:
+        reply = trip.send(ordinal)
+        if trip.layout.direct_outputs:
+            attempt.writing = reply
+        attempt.busy += 1
+        try:
+            return await reply
+        finally:
+            attempt.busy -= 1
+
+    @staticmethod
+    async def wrong_answer(worker: Worker, station: Station, job: JobState) -> None:
+        """Ends the process whose check failed, and raises `Lost`."""
+        recipe, process = job.recipe, station.process
+        offence = f"gave a wrong answer to the check after a chunk of {job.report.kernel}"
+        # A stray write can spoil the check too, and the device must not be convicted for it.
+        may_stray = recipe.plan.checked and not (process.limits.runs_il and recipe.options.check_bounds)
+        if may_stray and not await checks.self_test(station):
+            process.kill("crash", f"{offence}, though it then passed its self-test")
+        else:
+            worker.convict(station, offence)
+        await process.ended
+        raise Lost(offence)
+
+    def _after_loss(
+        self, attempt: Attempt, worker: Worker, trip: Trip, launched: bool, alone: bool, fresh: bool
+    ) -> Exception:
+        job, run, station = attempt.job, attempt.run, trip.station
+        process, kernel = station.process, job.report.kernel
+        if station.incident is not None:
+            self._engine.claim(job, station.incident)
+        if attempt.moot:
+            return Retry()
+        if launched and not job.recipe.work.repeatable and trip.layout.direct_outputs:
+            return DeviceError(
+                f'{kernel}: the worker of {worker.device} was lost while the kernel wrote in place, as verify="off" '
+                f"allows, so the kernel can't run again. The worker {process.cause}"
+            )
+        if process.incident != "crash":
+            return Retry()
+        dossier = self._dossier(job)
+        if not launched:
+            if not trip.loaded and process not in dossier.mourned:
+                dossier.mourned.add(process)
+                self._setback(job, worker, Failure("compile", f"compiling it ends the worker, which {process.cause}"))
+            return Retry()
+        able = sum(self.workers[index].state != "quarantined" for index in job.recipe.work.most)
+        if not dossier.deaths.convict(run.start, run.stop, worker.index, alone=alone, fresh=fresh, workers=able):
+            return Retry()
+        job.report.incidents = [each for each in job.report.incidents if each.kind != "crash"]
+        box = trip.layout.box
+        first, last = (ids[: len(job.call.global_size)] for ids in (box.start, box.stop))
+        return KernelError(
+            f"{kernel}: the work-items from {first} up to {last} also killed a fresh, self-tested worker, so the kernel "
+            f"is at fault. Look for an access out of bounds. The worker of {worker.device} {process.cause}"
+        )
+
+    def _after_refusal(self, attempt: Attempt, worker: Worker, failure: Failure) -> Retry:
+        run = attempt.run
+        if failure.kind == "memory" and run.stop - run.start > 1:
+            return Retry(shrink=True)
+        if not attempt.moot:
+            self._setback(attempt.job, worker, failure, final=failure.kind in ("compile", "resources"))
+        return Retry()
+
+    def _setback(self, job: JobState, worker: Worker, failure: Failure, final: bool = False) -> None:
+        dossier = self._dossier(job)
+        dossier.setbacks[worker.index, failure.kind] += 1
+        if worker.index not in dossier.excuses and (
+            final or dossier.setbacks[worker.index, failure.kind] >= _MOST_SETBACKS
+        ):
+            dossier.excuses[worker.index] = failure
+            self._engine.tell(events.Excused(job.id, worker.index))
+
+    def _dossier(self, job: JobState) -> _Dossier:
+        return _Dossier() if job.settled else self._dossiers.setdefault(job.id, _Dossier())
+
+    async def _understudy(self, attempt: Attempt, worker: Worker) -> Trip:
+        """With no other device, a second process on the same one tells a hang from honest work.
+
+        It slows honest work down, so it gets only a small part of the time that has passed.
+        """
+        loop, job = self._engine.loop, attempt.job
+        try:
+            station = await worker.open_station()
+        except Exception:
+            raise Retry from None
+        dismiss = partial(station.process.kill, None, "was no longer needed")
+        timer = loop.later(_UNDERSTUDY_SECONDS + (monotonic() - job.report.started) / 10, dismiss)
+        try:
+            trip = await self._travel(attempt, worker, station, scratch=True, compared=True)
+        finally:
+            timer.cancel()
+            dismiss()  # The outputs are in the slot, which outlives it.
+        return trip

@@ -1,0 +1,166 @@
+"""What every kind of pool does with a call: check it, make it a job, and hand it to the engine."""
+
+from __future__ import annotations
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from concurrent.futures import wait
+from functools import partial
+from numbers import Real
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypedDict, Unpack
+
+from abreast.errors import AbreastError, ArgumentError, JobStopped
+from abreast.plan.events import Verify
+from abreast.report import Report
+from abreast.runtime.engine import Engine
+from abreast.runtime.job import Job, JobState, Progress
+from abreast.runtime.lifetime import Lifetime
+from abreast.runtime.recipe import Options
+
+if TYPE_CHECKING:
+    from abreast.compiler.unit import Unit
+    from abreast.plan.arguments import Binder
+    from abreast.plan.call import Call
+    from abreast.plan.planner import Planner
+
+Sizes = SupportsIndex | Sequence[SupportsIndex]
+
+
+class Launchable(Protocol):
+    """A `Kernel`, as far as the runtime knows."""
+
+    unit: Unit
+    name: str
+
+    @property
+    def binder(self) -> Binder: ...
+    @property
+    def planner(self) -> Planner: ...
+
+
+class Keywords(TypedDict, total=False):
+    local_size: Sizes | None
+    global_offset: Sizes | None
+    devices: object
+    max_chunk: int | None
+    timeout: float | None
+    verify: Verify
+    check_bounds: bool
+    reproducible: bool
+    progress: Progress
+
+
+class Launcher(ABC):
+    """The base of `Pool` and `ClusterPool`. Threads may share one."""
+
+    _engine: Engine
+    _lifetime: Lifetime
+
+    def run(self, kernel: Launchable, /, *args: Any, global_size: Sizes, **keywords: Unpack[Keywords]) -> Report:
+        """Runs a kernel over its arguments, which it updates in place, and waits.
+
+        Sizes are an int, or a tuple with dimension 0 first. The keywords are:
+
+        - `local_size` and `global_offset`, as in OpenCL
+        - `devices`: only these of the pool's
+        - `max_chunk`: the most work-items in a chunk
+        - `timeout`: seconds from the job's start
+        - `verify`: `"sample"` (the default), `"full"` or `"off"`
+        - `check_bounds=False`, for a kernel that over-reads on purpose
+        - `reproducible=True` keeps the job to one model of device
+        - `progress`: `True` for a bar, `False` for none, or a function of `done, total`
+        """
+        job = self._job(kernel, args, global_size, **keywords)
+        future = job.future
+        try:
+            self._engine.loop.lend(partial(self._admit, job), lambda: job.settled)
+            return future.result()
+        except BaseException:
+            if not job.delivered:  # Ctrl-C. The arrays are the job's until it has ended.
+                self._engine.loop.post(partial(self._interrupt, job))
+                wait([future])
+            raise
+
+    def submit(self, kernel: Launchable, /, *args: Any, global_size: Sizes, **keywords: Unpack[Keywords]) -> Job:
+        """Like `run`, but returns at once. The arrays are the job's until it is done."""
+        job = self._job(kernel, args, global_size, **keywords)
+        self._engine.loop.post(partial(self._admit, job))
+        return job.future
+
+    def close(self) -> None:
+        """Waits for the jobs that were submitted, and ends the workers."""
+        self._lifetime.close(lambda jobs: False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        """Closes the pool. After an exception it stops the jobs rather than wait for them."""
+        self._lifetime.close(lambda jobs: kind is not None)
+
+    def _own(self, engine: Engine, lifetime: Lifetime) -> None:
+        self._engine, self._lifetime = engine, lifetime
+        weakref.finalize(self, lifetime.close_soon).atexit = False
+
+    def _check_open(self) -> None:
+        if self._lifetime.inherited:
+            raise AbreastError("This pool belongs to the parent process. A forked child must make a pool of its own.")
+        if self._lifetime.closed:
+            raise PoolClosed("The pool is closed. Make a new one.")
+
+    @abstractmethod
+    def _make_job(
+        self,
+        kernel: Launchable,
+        call: Call,
+        arrays: list[Any],
+        options: Options,
+        timeout: float | None,
+        progress: Progress,
+    ) -> JobState: ...
+
+    def _admit(self, job: JobState) -> None:
+        self._engine.admit(job)
+
+    def _interrupt(self, job: JobState) -> None:
+        if not job.over and job.id not in self._engine.jobs:  # Ctrl-C came before it was even posted.
+            self._admit(job)
+        self._engine.end(job, JobStopped("The job was interrupted."))
+
+    def _job(
+        self,
+        kernel: Launchable,
+        args: tuple[Any, ...],
+        global_size: Sizes,
+        *,
+        local_size: Sizes | None = None,
+        global_offset: Sizes | None = None,
+        devices: object = None,
+        max_chunk: int | None = None,
+        timeout: float | None = None,
+        verify: Verify = "sample",
+        check_bounds: bool = True,
+        reproducible: bool = False,
+        progress: Progress = None,
+    ) -> JobState:
+        if self._lifetime.closed:
+            self._check_open()
+        if not hasattr(type(kernel), "binder"):
+            raise ArgumentError(f"The first argument is {kernel!r:.80}, but must be a kernel, such as program.saxpy.")
+        if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+            raise ArgumentError(f"{kernel.name}: timeout is {timeout!r}, but must be a number of seconds above 0.")
+        if progress is not None and not isinstance(progress, bool) and not callable(progress):
+            raise ArgumentError(f"{kernel.name}: progress is {progress!r}, but must be True, False or a function.")
+        if devices is not None:
+            devices = tuple(devices) if isinstance(devices, Iterable) and not isinstance(devices, str) else (devices,)
+        options = Options(devices, max_chunk, verify, bool(check_bounds), bool(reproducible))
+        if max_chunk is not None or verify != "sample":
+            options = options.checked(kernel.name)
+        call, arrays = kernel.binder.bind(args, global_size, local_size, global_offset)
+        return self._make_job(kernel, call, arrays, options, timeout, progress)
+
+
+class PoolClosed(AbreastError, RuntimeError):
+    """A `RuntimeError` too, like submitting to an executor that has shut down."""

@@ -1,0 +1,289 @@
+"""A small event loop that a waiting caller can borrow.
+
+    any thread ── post ──► inbox ─┐
+    workers' sockets ─────────────┼─► whoever has the turn: the loop's thread, or a caller blocked in `run`
+    copy threads ── post ─► inbox ┘        runs callbacks and coroutines, and owns all of a pool's state
+
+asyncio can't be lent, and handing a launch to another thread and back costs more than a small launch itself.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps each call in microseconds of enum conversion.
+import heapq
+import itertools
+import os
+import select
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from concurrent.futures import Future
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+_LOAN_SECONDS = 0.001  # After this long, a wake-up is a small part of the job.
+_POSTS_A_STEP = 64  # So that a flood of submissions can't keep answers waiting.
+
+
+class Promise(Generic[T]):
+    """A value to come, for the loop's coroutines. The first outcome stands."""
+
+    __slots__ = ("_loop", "_waiters", "done", "error", "value")
+    value: T
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._waiters: list[Callable[[], object]] = []
+        self.done = False
+        self.error: BaseException | None = None
+
+    def keep(self, value: T) -> None:
+        if not self.done:
+            self.done, self.value = True, value
+            self._loop.ready.extend(self._waiters)
+            self._waiters.clear()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.done:
+            self.error = error
+            self.keep(None)  # type: ignore[arg-type]
+
+    def then(self, callback: Callable[[], object]) -> None:
+        (self._loop.ready if self.done else self._waiters).append(callback)
+
+    def __await__(self) -> Generator[Promise[T], None, T]:
+        if not self.done:
+            yield self
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class _Task(Promise[T]):
+    __slots__ = ("_coroutine", "_detached")
+
+    def __init__(self, loop: Loop, coroutine: Coroutine[Any, None, T], detached: bool) -> None:
+        Promise.__init__(self, loop)
+        self._coroutine, self._detached = coroutine, detached
+        loop.ready.append(self._resume)
+
+    def _resume(self) -> None:
+        try:
+            self._coroutine.send(None).then(self._resume)
+        except StopIteration as stop:
+            self.keep(stop.value)
+        except Exception as error:
+            self.fail(error)
+            if self._detached:
+                raise
+
+
+class Timer:
+    __slots__ = ("callback",)
+
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self.callback: Callable[[], object] | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    """Only `post`, `call`, `lend` and `join` may be called without the turn."""
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self.ready: deque[Callable[[], object]] = deque()
+        self.before_waiting: deque[Callable[[], object]] = deque()  # Sends, so that each carries all that is ready.
+        self._on_error = on_error
+        self._inbox: deque[Callable[[], object]] = deque()
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._order = itertools.count()
+        self._turn = threading.Lock()
+        self._stopped = False
+        self._parked_until = 0.0
+
+        # A file object, so that a late `post` fails cleanly and can't write to a reused descriptor.
+        self._bell = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", buffering=0)  # noqa: SIM115
+        self._rung = False
+        self._readers: dict[int, Callable[[], None]] = {}
+        self._sources = select.epoll()
+        self.watch(self._bell.fileno(), self._hear_bell)
+        # The thread sleeps on the sources through a second epoll, which a borrower mutes.
+        self._park = select.epoll()
+        self._park.register(self._sources, select.EPOLLIN)
+        self._thread = threading.Thread(target=self._serve, name="abreast-loop", daemon=True)
+        self._thread.start()
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """Takes no lock, so finalizers may call it."""
+        self._inbox.append(callback)
+        if not self._rung:
+            self._ring()
+
+    def call(self, coroutine: Coroutine[Any, None, T]) -> Future[T]:
+        """Runs a coroutine for another thread."""
+        future = Future[T]()
+
+        async def relay() -> None:
+            try:
+                future.set_result(await coroutine)
+            except Exception as error:
+                future.set_exception(error)
+
+        self.post(lambda: self.detach(relay()))
+        return future
+
+    def spawn(self, coroutine: Coroutine[Any, None, T]) -> Promise[T]:
+        """Starts a coroutine whose outcome somebody awaits, or may safely ignore."""
+        return _Task(self, coroutine, detached=False)
+
+    def detach(self, coroutine: Coroutine[Any, None, object]) -> None:
+        """Starts a coroutine that must not fail."""
+        _Task(self, coroutine, detached=True)
+
+    def later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        timer = Timer(callback)
+        heapq.heappush(self._timers, (monotonic() + seconds, next(self._order), timer))
+        return timer
+
+    def sleep(self, seconds: float) -> Promise[None]:
+        promise = Promise[None](self)
+        self.later(seconds, lambda: promise.keep(None))
+        return promise
+
+    async def within(self, seconds: float, promise: Promise[Any]) -> bool:
+        """Waits for a promise, but only so long, and says whether it has an outcome."""
+        either = Promise[None](self)
+        timer = self.later(seconds, lambda: either.keep(None))
+        promise.then(lambda: either.keep(None))
+        await either
+        timer.cancel()
+        return promise.done
+
+    def watch(self, descriptor: int, on_readable: Callable[[], None]) -> None:
+        self._readers[descriptor] = on_readable
+        self._sources.register(descriptor, select.EPOLLIN)
+
+    def unwatch(self, descriptor: int) -> None:
+        del self._readers[descriptor]
+        self._sources.unregister(descriptor)
+
+    def lend(self, begin: Callable[[], object], finished: Callable[[], bool]) -> None:
+        """Posts `begin` and, if the loop is idle, runs it on this thread for a moment or until `finished`."""
+        if self._stopped or self._turn.locked():
+            return self.post(begin)
+        with _DeferredInterrupt():
+            if not self._turn.acquire(blocking=False):
+                return self.post(begin)
+            try:
+                self._inbox.append(begin)
+                if self._stopped:
+                    return None
+                self._park.modify(self._sources, 0)
+                deadline = monotonic() + _LOAN_SECONDS
+                self._step([])
+                while not finished() and monotonic() < deadline:
+                    if (events := self._sources.poll(0)) or self._inbox:
+                        self._step(events)
+                    else:
+                        os.sched_yield()  # The worker may need this very core.
+                self._park.modify(self._sources, select.EPOLLIN)
+                if self._inbox or (self._timers and self._timers[0][0] < self._parked_until):
+                    self._ring()
+            finally:
+                self._turn.release()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._ring()
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def close_descriptors(self) -> None:
+        self._stopped = True
+        for each in self._park, self._sources, self._bell:
+            each.close()
+
+    def _serve(self) -> None:
+        while True:
+            with self._turn:
+                if not self._stopped:
+                    self._step(self._sources.poll(0))
+                if self._stopped:
+                    return self.close_descriptors()
+                now = monotonic()
+                self._parked_until = now if self._inbox else min(self._timers[0][0] if self._timers else 1e18, now + 60)
+                patience = max(0.0, self._parked_until - now)
+            self._park.poll(patience)
+
+    def _step(self, events: list[tuple[int, int]]) -> None:
+        ready, inbox, timers = self.ready, self._inbox, self._timers
+        for descriptor, _ in events:
+            ready.append(self._readers[descriptor])
+        self._drain(ready)
+        if inbox:
+            for _ in range(min(len(inbox), _POSTS_A_STEP)):
+                ready.append(inbox.popleft())
+        now = monotonic()
+        while timers and (timers[0][2].callback is None or timers[0][0] <= now):
+            if callback := heapq.heappop(timers)[2].callback:
+                ready.append(callback)
+        while ready or self.before_waiting:
+            self._drain(ready)
+            self._drain(self.before_waiting)
+
+    def _drain(self, callbacks: deque[Callable[[], object]]) -> None:
+        while callbacks:
+            try:
+                callbacks.popleft()()
+            except Exception as error:
+                self._on_error(error)
+
+    def _ring(self) -> None:
+        try:
+            self._rung = True
+            self._bell.write(b"\1\0\0\0\0\0\0\0")
+        except ValueError:
+            pass  # Closed, and there is nobody to tell.
+        except BaseException:
+            self._rung = False  # Ctrl-C must not leave the bell silent for good.
+            raise
+
+    def _hear_bell(self) -> None:
+        self._bell.read(8)
+        self._rung = False
+
+
+class _DeferredInterrupt:
+    """Holds Ctrl-C back while the main thread runs the loop, whose state it would leave half changed."""
+
+    __slots__ = ("_handler", "_pending")
+
+    def __enter__(self) -> None:
+        self._pending: tuple[int, object] | None = None
+        self._handler = None
+        if threading.current_thread() is threading.main_thread() and callable(_signal.getsignal(_signal.SIGINT)):
+            self._handler = _signal.signal(_signal.SIGINT, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        self._pending = number, frame
+
+    def __exit__(self, *_: object) -> None:
+        if self._handler is not None:
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._pending:
+                self._handler(*self._pending)
+
+
+async def gather(promises: Iterable[Promise[T]]) -> list[T]:
+    """Waits for every promise, so that nothing is still under way when the first failure is raised."""
+    promises = list(promises)
+    for promise in promises:
+        try:  # noqa: SIM105
+            await promise
+        except Exception:
+            pass
+    return [await promise for promise in promises]

@@ -1,0 +1,126 @@
+"""Second opinions: a chunk runs twice into scratch, and a mismatch is settled by self-tests and reruns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from abreast.errors import DeviceError
+from abreast.plan import audit, events
+from abreast.report import Incident
+from abreast.runtime import checks
+from abreast.runtime.engine import Engine
+from abreast.runtime.job import Attempt, Retry
+from abreast.runtime.loop import Promise, gather
+from abreast.runtime.process import Lost, Refused
+from abreast.runtime.supervisor import Worker
+from abreast.runtime.trip import Trip
+
+Travel = Callable[[Worker, bool], Coroutine[Any, None, Trip]]  # Runs the chunk on a worker, perhaps as a witness.
+
+_SAMPLE_PATIENCE_SECONDS = 0.02
+_FULL_PATIENCE_SECONDS = 1.0
+_RETEST_SECONDS = 5.0  # Chaotic kernels differ every time, and must not bring a self-test every time.
+
+
+class Hearing:
+    """Gives one attempt a result that a witness has confirmed."""
+
+    def __init__(self, engine: Engine, attempt: Attempt, worker: Worker, witness: Worker, travel: Travel) -> None:
+        self._engine, self._attempt, self._travel = engine, attempt, travel
+        self._job, self._worker, self._witness = attempt.job, worker, witness
+        self._sampling = attempt.job.recipe.options.verify != "full"
+        self._trips: list[Promise[Trip]] = []
+        self.on_disagreement: Callable[[Incident, list[Trip]], None] = lambda incident, trips: None
+
+    async def hold(self) -> Trip:
+        winner = None
+        try:
+            winner = await self._choose()
+            return winner
+        finally:
+            for trip in self._trips:
+                trip.then(lambda trip=trip: trip.error or trip.value is winner or trip.value.release())  # type: ignore[misc]
+
+    async def _choose(self) -> Trip:
+        started = monotonic()
+        running, opinion = self._start(self._worker, False), self._start(self._witness, True)
+        first = await running
+        if self._witness is not self._worker:
+            self._engine.tell(events.Ran(self._attempt.run.attempt, *first.seconds))
+        patience = 2 * (monotonic() - started) + (
+            _SAMPLE_PATIENCE_SECONDS if self._sampling else _FULL_PATIENCE_SECONDS
+        )
+        if not await self._engine.loop.within(patience, opinion) or isinstance(opinion.error, Retry):
+            if self._sampling:
+                return first
+            if self._witness is not self._worker or opinion.done:  # No device waits for another.
+                self._witness, opinion = self._worker, self._start(self._worker, True)
+        second = await opinion
+        self._job.report.checks += 1
+        return first if await self._agree(first, second) else await self._settle(first, second)
+
+    async def _settle(self, first: Trip, second: Trip) -> Trip:
+        worker, witness, job = self._worker, self._witness, self._job
+        if self._attempt.moot:
+            raise Retry  # A commit has changed its inputs.
+        thorough = self._exact() or not self._sampling
+        for each, trip in {worker: first, witness: second}.items():
+            await self._retest(each, trip, thorough)
+        if "quarantined" in (worker.state, witness.state):
+            raise Retry
+        if not thorough:
+            return first
+        again, second_again = await gather([self._start(worker, False), self._start(witness, True)])
+        settled = await self._agree(again, second_again)
+        if self._attempt.moot:
+            raise Retry
+        if not settled and not self._exact():
+            return first
+        culprit = witness if not settled or await self._agree(first, again) else worker
+        pair = "two runs on it" if worker is witness else f"{worker.device} and {witness.device}"
+        outcome = "Both then passed their self-tests, and " + ("agreed." if settled else "disagreed again.")
+        message = (
+            f"{culprit.device} ({culprit.hardware.name}): {pair} disagreed on a chunk of {job.report.kernel}. {outcome}"
+        )
+        incident = Incident(culprit.device, "disagreement", message, monotonic(), culprit.index)
+        if self._exact():  # Otherwise runs may differ by chance, and that is no incident.
+            self.on_disagreement(incident, [first, second])
+            self._engine.record(incident)
+            self._engine.claim(job, incident)
+        if settled:
+            return again
+        raise DeviceError(
+            f"{job.report.kernel}: no result can be trusted. {message} Either the kernel has a race or reads "
+            "uninitialised memory, or a device has a fault that the self-test does not show."
+        )
+
+    def _start(self, worker: Worker, as_witness: bool) -> Promise[Trip]:
+        self._trips.append(self._engine.loop.spawn(self._travel(worker, as_witness)))
+        return self._trips[-1]
+
+    def _exact(self) -> bool:
+        recipe = self._job.recipe
+        one_model = self._worker.model == self._witness.model
+        return audit.ought_to_match(recipe.signature, recipe.plan.strategy, recipe.options.verify, one_model)
+
+    async def _agree(self, first: Trip, second: Trip) -> bool:
+        job, exactly = self._job, self._worker.model == self._witness.model or self._exact()
+        verdict: list[bool] = []
+        outputs = list(first.outputs()), list(second.outputs())
+        await first.station.copier.call(
+            first.layout.bytes_out,
+            lambda: verdict.append(audit.agree(job.recipe.signature, job.call, *outputs, exactly)),
+        )
+        return verdict[0]
+
+    async def _retest(self, worker: Worker, trip: Trip, always: bool) -> None:
+        station = trip.station
+        if always or monotonic() - station.tested_at > _RETEST_SECONDS:
+            with suppress(Lost, Refused):
+                if wrong := await checks.self_test(station):
+                    worker.convict(station, f"failed its self-test ({wrong}) after a second opinion differed")
+            if station.incident is not None:
+                self._engine.claim(self._job, station.incident)

@@ -1,0 +1,250 @@
+"""One life of a worker's process, from the runtime's side: batches out, answers in, and its death as an event."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import signal
+import socket
+from collections import deque
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
+
+from abreast.channel import Channel
+from abreast.compiler.unit import Unit, Variant
+from abreast.protocol import Batch, Done, Failure, Limits, Load, Map, Opened, Release, Setup, Step, Unload
+from abreast.report import IncidentKind
+from abreast.runtime import children
+from abreast.runtime.loop import Loop, Promise
+from abreast.runtime.segments import Segment
+
+_WATCH_SECONDS = 0.25
+_FROZEN_SECONDS = 2.0  # without a heartbeat or any CPU time
+_SILENT_SECONDS = 60.0  # without a heartbeat, however busy it looks
+_REAP_SECONDS = 10.0
+_MOST_KERNELS = 256
+_STDERR_TAIL_BYTES = 1500
+
+new_number = itertools.count().__next__  # For memories, kernels and batches alike.
+
+
+class Code(NamedTuple):
+    """A kernel, as a worker loads it."""
+
+    key: Hashable
+    unit: Unit
+    name: str
+    variant: Variant
+
+    @classmethod
+    def of(cls, unit: Unit, name: str, variant: Variant) -> Code:
+        return cls(f"{unit.key} {name} {variant}", unit, name, variant)
+
+
+class Lost(Exception):
+    """The process is gone, and will write nothing more."""
+
+
+class Refused(Exception):
+    """The worker could not carry out a batch, and is still usable."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class Reply(Promise[Done]):
+    __slots__ = ("batch", "job")
+    batch: int
+    job: int | None  # whose kernel the batch launches
+
+
+class Process:
+    limits: Limits
+
+    def __init__(self, loop: Loop, setup: Setup, on_lost: Callable[[Process], None]) -> None:
+        self.loop = loop
+        self.opened = Promise[str](loop)  # the problem, if there is one
+        self.ended = Promise[None](loop)
+        self.alive = True
+        self.pending: dict[int, Reply] = {}
+        self.incident: IncidentKind | None = None  # how it was lost; None if for no fault of its own
+        self.cause = ""
+        self.unkillable = False
+        self._on_lost = on_lost
+        self._kernels: dict[Hashable, tuple[int, Reply]] = {}
+        self._segments: dict[Segment, int] = {}
+        self._unsent_segments: deque[Segment] = deque()
+        self._flushing = self._watching = False
+        self._heard = self._ran = monotonic()
+        self._cpu_ticks = 0
+
+        mine, theirs = socket.socketpair()
+        self._side, their_side = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._side.setblocking(False)
+        self._channel: Channel[Opened | Done] = Channel(mine, Opened | Done)
+        self._stderr = open(os.memfd_create("abreast-stderr"), "r+b", buffering=0)  # noqa: SIM115
+        with theirs, their_side:
+            ends = theirs.fileno(), their_side.fileno()
+            output = self._stderr
+            self._child = children.start("abreast.worker", *map(str, ends), pass_fds=ends, stdout=output, stderr=output)
+        self.pid = self._child.pid
+        loop.watch(mine.fileno(), self._read)
+        self._channel.post(setup)
+        self._channel.flush()
+
+    def call(
+        self, steps: list[Step], after: tuple[int, ...] = (), timed: bool = False, job: int | None = None
+    ) -> Reply:
+        """Sends a batch. Its reply fails with `Refused`, or with `Lost` once the process has been reaped."""
+        reply = Reply(self.loop)
+        reply.batch, reply.job = new_number(), job
+        if self.ended.done:
+            reply.fail(Lost(self.cause))
+            return reply
+        self.pending[reply.batch] = reply
+        if self.alive:
+            self._channel.post(Batch(reply.batch, steps, after, timed))
+            if not self._flushing:
+                self._flushing = True
+                self.loop.before_waiting.append(self._flush)
+            if not self._watching:
+                self._watching, self._heard = True, monotonic()
+                self.loop.later(_WATCH_SECONDS, self._watch)
+        return reply
+
+    def load(self, code: Code) -> tuple[int, Reply]:
+        """The kernel's number, good for any batch sent now, and the reply that says that it has compiled."""
+        loaded = self._kernels.pop(code.key, None)
+        if loaded is None or loaded[1].error is not None:
+            steps: list[Step] = [] if loaded is None else [Unload(loaded[0])]
+            if len(self._kernels) >= _MOST_KERNELS:
+                self.call([Unload(self._kernels.pop(next(iter(self._kernels)))[0])], after=tuple(self.pending))
+            number = new_number()
+            loaded = number, self.call([*steps, Load(number, code.unit, code.name, code.variant)])
+        self._kernels[code.key] = loaded  # Now the most recently used.
+        return loaded
+
+    def map(self, segment: Segment) -> int:
+        """The segment's number, good for any batch sent while its lease lives."""
+        number = self._segments.get(segment)
+        if number is None:
+            number = self._segments[segment] = new_number()
+            if self.alive:
+                segment.on_retire.append(self._retire)
+                self._unsent_segments.append(segment)
+                reply = self.call([Map(number, segment.offset, segment.extent)])
+                reply.then(lambda: reply.error and self._unmap(segment))
+        return number
+
+    def compiling(self) -> bool:
+        return not all(reply.done for _, reply in self._kernels.values())
+
+    async def drained(self) -> None:
+        """Waits until every launch that was sent has been answered."""
+        for reply in [each for each in self.pending.values() if each.job is not None]:
+            with suppress(Refused):
+                await reply
+
+    def kill(self, incident: IncidentKind | None, cause: str) -> None:
+        if not self.alive:
+            return
+        self.alive, self.incident, self.cause = False, incident, cause
+        self.loop.unwatch(self._channel.socket.fileno())
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)  # With any compiler that it started. Unreaped, the id is still its own.
+        self.loop.detach(self._reap())
+        self._on_lost(self)
+
+    def close_descriptors(self) -> None:
+        for each in self._channel.socket, self._side, self._stderr:
+            each.close()
+
+    def _retire(self, segment: Segment) -> None:
+        self.loop.post(lambda: self._unmap(segment))
+
+    def _unmap(self, segment: Segment) -> None:
+        with suppress(ValueError):
+            segment.on_retire.remove(self._retire)
+        if (number := self._segments.pop(segment, None)) is not None:
+            self.call([Release(number)]).then(lambda: segment)  # Keeps its pages until the worker has let go.
+
+    def _flush(self) -> None:
+        if not self.alive:
+            return
+        unsent = self._unsent_segments
+        with suppress(BlockingIOError, ConnectionError):
+            while unsent:
+                socket.send_fds(self._side, [b"."], [unsent[0].descriptor])
+                unsent.popleft()
+        self._flushing = not self._channel.flush() or bool(unsent)
+        if self._flushing:
+            self.loop.later(0.001, self._flush)
+
+    def _read(self) -> None:
+        if not self.alive:
+            return
+        try:
+            messages = self._channel.receive()
+        except EOFError:
+            return self.kill("crash", "")
+        for message in messages:
+            if type(message) is Done:
+                reply = self.pending.pop(message.batch)
+                if message.failure is None:
+                    reply.keep(message)
+                else:
+                    reply.fail(Refused(message.failure))
+            elif isinstance(message, Opened):
+                if message.limits is not None:
+                    self.limits = message.limits
+                self.opened.keep(message.problem)
+
+    def _watch(self) -> None:
+        """Tells a frozen process from one that is only busy, which still beats, or is at least given CPU time."""
+        self._watching = self.alive and bool(self.pending)
+        if not self._watching:
+            return
+        now = monotonic()
+        with suppress(BlockingIOError, ConnectionError):
+            while self._side.recv(1):
+                self._heard = now
+        if now - self._heard > 2 * _WATCH_SECONDS and (ticks := self._read_cpu_ticks()) != self._cpu_ticks:
+            self._cpu_ticks, self._ran = ticks, now
+        if now - max(self._heard, self._ran) > _FROZEN_SECONDS or now - self._heard > _SILENT_SECONDS:
+            self.kill("hang", f"stopped answering for {now - self._heard:.0f} s")
+        else:
+            self.loop.later(_WATCH_SECONDS, self._watch)
+
+    def _read_cpu_ticks(self) -> int:
+        fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        waits_for_core_or_disk = fields[0] in b"RD"
+        return self._cpu_ticks + 1 if waits_for_core_or_disk else int(fields[11]) + int(fields[12])
+
+    async def _reap(self) -> None:
+        killed = monotonic()
+        while self._child.poll() is None and (waited := monotonic() - killed) < _REAP_SECONDS:
+            await self.loop.sleep(max(0.001, waited / 10))
+        self.unkillable = self._child.returncode is None
+        self.cause = self.cause or self._last_words()
+        self.close_descriptors()
+        for segment in list(self._segments):
+            with suppress(ValueError):
+                segment.on_retire.remove(self._retire)
+        self._segments.clear()
+        self._unsent_segments.clear()
+        self.ended.keep(None)
+        self.opened.keep(self.cause)
+        while self.pending:
+            self.pending.pop(next(iter(self.pending))).fail(Lost(self.cause))
+
+    def _last_words(self) -> str:
+        status = self._child.returncode or 0
+        names = {each.value: each.name for each in signal.Signals}
+        fate = f"was killed by {names.get(-status, -status)}" if status < 0 else f"exited with status {status}"
+        self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES))
+        words = self._stderr.read().decode(errors="replace").strip()
+        return f"{fate}, saying:\n{words}" if words else fate

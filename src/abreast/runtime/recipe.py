@@ -1,0 +1,179 @@
+"""All that launches of one shape have in common, worked out once: who can run them, and in what pieces."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple, get_args
+
+from abreast.compiler.unit import Signature, Unit, Variant
+from abreast.errors import ArgumentError
+from abreast.geometry import Box
+from abreast.plan.events import Verify, Work
+from abreast.plan.layout import STREAM_BYTES, Kind, Layout, Terms, bytes_of, hull_of, lay_out
+from abreast.plan.partition import Partition
+from abreast.plan.planner import Plan
+from abreast.protocol import Limits
+from abreast.runtime.process import Code
+
+CHUNK_BYTES = 48 << 20  # Enough to dwarf a chunk's fixed cost, and little enough that the pipeline fills quickly.
+_MOST_LAYOUTS = 64
+_FEATURE_NAMES = {"doubles": "double precision", "atomics64": "64-bit atomics"}
+
+
+class Options(NamedTuple):
+    """Those of `run`'s keywords that shape a recipe."""
+
+    devices: tuple[object, ...] | None
+    max_chunk: int | None
+    verify: Verify
+    check_bounds: bool
+    reproducible: bool
+
+    def checked(self, kernel: str) -> Options:
+        if self.verify not in get_args(Verify):
+            raise ArgumentError(f'{kernel}: verify is {self.verify!r}, but must be "sample", "full" or "off".')
+        if self.max_chunk is None:
+            return self
+        return self._replace(max_chunk=positive_integer(self.max_chunk, f"{kernel}: max_chunk", "work-items"))
+
+
+class Candidate(NamedTuple):
+    """A worker, as far as a recipe cares."""
+
+    name: str
+    limits: Limits
+    capacity: int
+    depth: int
+
+
+@dataclass(slots=True, eq=False)
+class Recipe:
+    code: Code
+    signature: Signature
+    written: frozenset[int]
+    plan: Plan
+    kinds: tuple[Kind, ...]
+    options: Options
+    partition: Partition
+    work: Work
+    whole: Box
+    _layouts: dict[Hashable, Layout] = field(default_factory=dict)
+
+    def layout(self, start: int, stop: int, terms: Terms) -> Layout:
+        layout = self._layouts.get((start, stop, terms))
+        if layout is None:
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            box = self.partition.box(start, stop)
+            layout = self._layouts[start, stop, terms] = lay_out(self.plan, box, self.kinds, terms)
+        return layout
+
+
+def make_recipe(
+    unit: Unit,
+    name: str,
+    written: frozenset[int],
+    plan: Plan,
+    local_bytes: int,
+    kinds: tuple[Kind, ...],
+    options: Options,
+    candidates: Mapping[int, Candidate],
+) -> Recipe:
+    """Raises `ArgumentError` if no candidate can run the launch."""
+    signature = unit.kernels[name]
+    excuses = {
+        index: excuse
+        for index, candidate in candidates.items()
+        if (excuse := _lack(unit, signature, plan, local_bytes, candidate.limits))
+    }
+    able = {index: candidate for index, candidate in candidates.items() if index not in excuses}
+    partition = None
+    for index in sorted(able, key=lambda index: able[index].capacity):
+        try:
+            partition = _partition_for(plan, options.max_chunk, able[index])
+            break
+        except ArgumentError as error:
+            excuses[index] = str(error).removeprefix(f"{name}: ")
+            del able[index]
+    if partition is None:
+        reasons = dict.fromkeys(f"\n  {candidates[index].name}: {excuse}" for index, excuse in sorted(excuses.items()))
+        raise ArgumentError(f"{name}: no device can run this launch.{''.join(reasons)}")
+
+    whole = Box((0, 0, 0), plan.grid.global_size)
+    footprints = plan.footprints(whole) if whole.items else ()
+    merged = [each.writes for each, use in zip(footprints, plan.uses, strict=False) if use.merge is not None]
+    in_place = options.verify == "off" and any(
+        use.written and kind != "plain" and (use.read or not each.certain)
+        for each, use, kind in zip(footprints, plan.uses, kinds, strict=False)
+    )
+    moved = max(CHUNK_BYTES, 8 * partition.chunk_bytes)
+    work = Work(
+        kind=(unit.key, name, kinds),
+        start=0,
+        stop=partition.units if whole.items else 0,
+        unit_items=partition.unit_items,
+        unit_bytes=partition.unit_bytes,
+        chunk_bytes=partition.chunk_bytes,
+        setup_bytes=partition.setup_bytes,
+        least=partition.least,
+        most={index: partition.most(moved, _hull_budget(each, partition.setup_bytes)) for index, each in able.items()},
+        fit=partition.fit,
+        # Private copies of a large array would cost more memory and time than running side by side saves.
+        serial=sum(map(bytes_of, merged)) > STREAM_BYTES,
+        verify=options.verify,
+        repeatable=not in_place,
+    )
+    checks = options.check_bounds
+    code = Code.of(unit, name, Variant(plan.checked if checks else (), checks, plan.aliased))
+    return Recipe(code, signature, written, plan, kinds, options, partition, work, whole)
+
+
+def positive_integer(given: object, subject: str, meaning: str) -> int:
+    try:
+        number = operator.index(given)  # type: ignore[arg-type]
+    except TypeError:
+        number = 0
+    if number < 1 or isinstance(given, bool):
+        raise ArgumentError(f"{subject} is {given!r}, but must be a whole number of {meaning}, at least 1.")
+    return number
+
+
+def _lack(unit: Unit, signature: Signature, plan: Plan, local_bytes: int, limits: Limits) -> str | None:
+    if unit.text is None and not limits.runs_il:
+        return "needs OpenCL C source, and this program was loaded from IL."
+    if missing := sorted(signature.features - limits.features):
+        return f"lacks {_FEATURE_NAMES.get(missing[0], missing[0])}, which the kernel uses."
+    if (local_bytes := local_bytes + signature.local_bytes) > limits.local_memory:
+        return f"has {limits.local_memory:,} bytes of local memory, and the kernel needs {local_bytes:,}."
+    group = plan.grid.local_size
+    too_large = prod(group) > limits.group_items or any(map(operator.gt, group, limits.group_shape))
+    if too_large and (signature.observes_group or signature.required_local_size):
+        return (
+            f"takes work-groups of up to {limits.group_items:,} items and of shapes up to {limits.group_shape}, "
+            f"and the local size is {plan.local_size}. Pass a smaller local_size."
+        )
+    return None
+
+
+def _partition_for(plan: Plan, max_chunk: int | None, candidate: Candidate) -> Partition:
+    """Prefers units so small that several chunks fit at once, each in the device's largest buffer."""
+    capacity, largest = candidate.capacity, candidate.limits.largest_buffer
+    for max_bytes in min(capacity // candidate.depth, largest), min(capacity, largest):
+        try:
+            return plan.partition(max_chunk, max_bytes)
+        except ArgumentError:
+            pass
+    partition = plan.partition(max_chunk, capacity)
+    hulls: Sequence[tuple[int, int]] = [
+        hull_of(each.reads + each.writes) for each in plan.footprints(partition.box(0, 1))
+    ]
+    if (needed := max((high - low for low, high in hulls), default=0)) > largest:
+        raise ArgumentError(f"allocates up to {largest:,} bytes at once, and the smallest chunk needs {needed:,}.")
+    return partition
+
+
+def _hull_budget(candidate: Candidate, setup_bytes: int) -> int:
+    return setup_bytes + min((candidate.capacity - setup_bytes) // candidate.depth, candidate.limits.largest_buffer)

@@ -1,0 +1,102 @@
+"""The staging ring: pinned slots, and the host's copies into and out of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from abreast.geometry import Block
+from abreast.plan.arrays import Bytes
+from abreast.plan.layout import Parcel, cut
+from abreast.runtime.loop import Loop, Promise
+from abreast.runtime.segments import Segment
+from abreast.runtime.threads import Chore, Threads
+
+_SMALLEST_SLOT = 64 << 10
+_FINE_SIZES_FROM = 64 << 20
+_MOST_RING_BYTES = 768 << 20
+_INLINE_BYTES = 384 << 10  # Copied sooner than a thread wakes.
+_PIECE_BYTES = 256 << 10, 4 << 20  # Smaller pieces queue for the GIL; larger ones leave threads idle.
+
+
+class Slot:
+    __slots__ = ("bytes", "nbytes", "segment", "words")
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.segment = Segment(nbytes)
+        self.bytes = self.segment.lease()
+        self.words = self.bytes.data.cast("Q")
+
+    def view(self, parcel: Parcel) -> Bytes:
+        block = parcel.block
+        if not block.axes:
+            return self.bytes[parcel.at : parcel.at + block.width]
+        shape = (*(count for count, _ in block.axes), block.width)
+        return np.ndarray(shape, np.uint8, self.bytes, parcel.at, (*parcel.strides, 1))
+
+
+class Ring:
+    """Slots are made on first need and then reused, since touching and pinning one costs more than filling it."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, list[Slot]] = {}  # by size, ascending
+        self._bytes = 0
+
+    def take(self, nbytes: int) -> Slot:
+        for size, slots in self._free.items():
+            if slots and size >= nbytes:
+                return slots.pop()
+        size = max(_SMALLEST_SLOT, 1 << (nbytes - 1).bit_length())
+        if size > _FINE_SIZES_FROM:
+            size = -(-nbytes // (size >> 3)) * (size >> 3)
+        self._shrink_to(_MOST_RING_BYTES - size)
+        self._free = dict(sorted({size: [], **self._free}.items()))
+        slot = Slot(size)
+        self._bytes += size
+        return slot
+
+    def give_back(self, slot: Slot) -> None:
+        self._free[slot.nbytes].append(slot)
+        if self._bytes > _MOST_RING_BYTES:
+            self._shrink_to(_MOST_RING_BYTES)
+
+    def clear(self) -> None:
+        self._shrink_to(0)
+
+    def _shrink_to(self, nbytes: int) -> None:
+        for slots in reversed(self._free.values()):
+            while slots and self._bytes > nbytes:
+                self._bytes -= slots.pop().nbytes
+
+
+Move = tuple[Callable[[Block, Bytes], object], Parcel]  # An array's `read` or `write`, and what to apply it to.
+
+
+class Copier:
+    def __init__(self, loop: Loop, count: int) -> None:
+        self._loop = loop
+        self.threads = Threads("abreast-copy", count)
+
+    def copy(self, slot: Slot, moves: Sequence[Move]) -> Promise[None] | None:
+        """Copies at once if there is little, or else on the threads, and then gives something to await."""
+        nbytes = 0
+        for _, parcel in moves:
+            nbytes += parcel.block.nbytes
+        if nbytes <= _INLINE_BYTES:
+            for apply, parcel in moves:
+                apply(parcel.block, slot.view(parcel))
+            return None
+        least, most = _PIECE_BYTES
+        size = min(max(nbytes // self.threads.count, least), most)
+        pieces = [(apply, piece) for apply, parcel in moves for piece in cut(parcel, size)]
+        return self.threads.run(self._loop, [partial(apply, piece.block, slot.view(piece)) for apply, piece in pieces])
+
+    async def call(self, nbytes: int, chore: Chore) -> None:
+        """Runs a chore that goes over so many bytes, on a thread if they are many."""
+        if nbytes <= _INLINE_BYTES:
+            chore()
+        else:
+            await self.threads.run(self._loop, [chore])

@@ -1,0 +1,146 @@
+"""Host memory that workers can map: the staging ring and shared arrays are made of it.
+
+Segments are cut from a few large, sparse memfds. So they have no name to leak, do not count against `/dev/shm`,
+and thousands of them cost one descriptor. A segment goes back to the system when its last reference goes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from abreast.plan.arrays import Memory
+
+MARGIN = mmap.PAGESIZE  # Around each segment, for kernels that over-read on purpose.
+_FILE_BYTES = 1 << 34
+_PUNCH_HOLE = 0x03  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+
+# Python's own mmap keeps a descriptor for each mapping.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
+_libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+_libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_libc.fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
+
+
+class _File:
+    def __init__(self, nbytes: int) -> None:
+        self.handle = open(os.memfd_create("abreast"), "r+b", buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self.handle.close).atexit = False
+        self.handle.truncate(nbytes)
+        self.free_from, self.nbytes = 0, nbytes
+        self.seen_by_child = False
+
+
+class _Files:
+    """The files that a segment can still be cut from: one for arrays, and one that no forked child gets to see."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._all: weakref.WeakSet[_File] = weakref.WeakSet()
+        self._inheritable: weakref.WeakSet[_File] = weakref.WeakSet()
+        self._current: weakref.WeakValueDictionary[bool, _File] = weakref.WeakValueDictionary()
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._lock.release, after_in_child=self._in_child)
+
+    def cut(self, nbytes: int, inheritable: bool) -> tuple[_File, int]:
+        with self._lock:
+            file = self._current.get(inheritable)
+            if file is None or file.seen_by_child or file.free_from + nbytes > file.nbytes:
+                file = self._current[inheritable] = _File(max(nbytes, _FILE_BYTES))
+                self._all.add(file)
+                if inheritable:
+                    self._inheritable.add(file)
+            file.free_from += nbytes
+            return file, file.free_from - nbytes
+
+    def _before_fork(self) -> None:
+        self._lock.acquire()
+        for file in self._inheritable:
+            file.seen_by_child = True
+
+    def _in_child(self) -> None:
+        for file in self._all:
+            file.handle.close()
+        self._current.clear()
+        self._lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+_files = _Files()
+
+
+class Segment:
+    """`nbytes` of zeros, which start `MARGIN` bytes into a mapping of `extent` bytes."""
+
+    def __init__(self, nbytes: int, *, inheritable: bool = False) -> None:
+        # A memfd takes any size, and the process is killed later, when the pages are touched.
+        if nbytes > (memory := os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE):
+            raise MemoryError(f"{nbytes:,} bytes of shared memory are more than this machine has ({memory:,}).")
+        self.nbytes = nbytes
+        self.extent = -(-nbytes // MARGIN) * MARGIN + 2 * MARGIN
+        self.file, self.offset = _files.cut(self.extent, inheritable)
+        protection = mmap.PROT_READ | mmap.PROT_WRITE
+        self.origin: int = _libc.mmap(None, self.extent, protection, mmap.MAP_SHARED, self.descriptor, self.offset)
+        if self.origin == -1:
+            raise MemoryError(f"Could not map {nbytes:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
+        if not inheritable:
+            _libc.madvise(self.origin, self.extent, mmap.MADV_DONTFORK)
+        weakref.finalize(self, _free, self.file, self.offset, self.origin, self.extent, inheritable).atexit = False
+        self.on_retire: list[Callable[[Segment], None]] = []  # Each worker that maps it, and so keeps it alive.
+
+    @property
+    def descriptor(self) -> int:
+        return self.file.handle.fileno()
+
+    def lease(self) -> NDArray[np.uint8]:
+        """The bytes. When this array and its views are gone, the workers are told to let go of the segment."""
+        return np.asarray(_Lease(self))
+
+    def _retire(self) -> None:
+        while self.on_retire and not self.file.handle.closed:
+            self.on_retire.pop()(self)
+
+
+class _Lease:
+    def __init__(self, segment: Segment) -> None:
+        self.segment = segment
+        data = segment.origin + MARGIN, False
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (segment.nbytes,), "data": data}
+        weakref.finalize(self, segment._retire).atexit = False
+
+
+def _free(file: _File, offset: int, origin: int, extent: int, inheritable: bool) -> None:
+    inherited = file.handle.closed
+    if inheritable or not inherited:
+        _libc.munmap(origin, extent)
+    # A hole would also zero a forked child's array. Such pages go with their file.
+    if not inherited and not file.seen_by_child:
+        _libc.fallocate(file.handle.fileno(), _PUNCH_HOLE, offset, extent)
+
+
+def bases_of(array: NDArray[Any]) -> Iterator[object]:
+    """What an array is a view of, what that is a view of, and so on."""
+    base: Any = array.base
+    while base is not None:
+        yield base
+        if type(base) is Memory:
+            base = base.owners[0]
+        else:
+            base = base.obj if type(base) is memoryview else getattr(base, "base", None)
+
+
+def segment_of(array: NDArray[Any]) -> Segment | None:
+    """The segment that an array is a view of, unless this process only inherited it."""
+    if array.base is not None:
+        for base in bases_of(array):
+            if type(base) is _Lease and not base.segment.file.handle.closed:
+                return base.segment
+    return None

@@ -1,0 +1,318 @@
+"""One chunk's round trip through one worker: stage, upload, launch, check, download, and at last commit."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping
+from functools import partial
+from time import monotonic
+
+import numpy as np
+
+from abreast.errors import DeviceError
+from abreast.geometry import Block, Region
+from abreast.plan.arrays import Bytes
+from abreast.plan.call import View
+from abreast.plan.layout import Layout, Route, buffer_for, bytes_of, hull_of
+from abreast.protocol import Allocate, Done, Launch, Pointer, Release, Step
+from abreast.report import Share, Span
+from abreast.runtime import checks
+from abreast.runtime.job import JobState, Retry
+from abreast.runtime.loop import Promise, gather
+from abreast.runtime.process import Lost, Refused, Reply, new_number
+from abreast.runtime.ring import Move, Slot
+from abreast.runtime.room import Held
+from abreast.runtime.segments import MARGIN
+from abreast.runtime.station import Place, Station, copy_step, download_step, upload_step
+
+_TIMED_FROM_BYTES = 256 << 10
+
+
+class Trip:
+    """Used in this order: `prepare`, `send`, `receive`, perhaps `commit`, and always `release`."""
+
+    slot: Slot | None = None
+    loaded = False
+    printed = b""
+    seconds = (0.0, 0.0, 0.0)
+    _setup_seconds = 0.0
+    _device_bytes = 0  # taken from the room
+    _slot_bytes = 0
+    _guest = False
+    _answer: int | None = None
+
+    def __init__(self, station: Station, job: JobState, layout: Layout, share: Share) -> None:
+        self.station, self.job, self.layout, self.share = station, job, layout, share
+        self.items = layout.box.items
+        self._steps: list[Step] = []
+        self._places: list[Place] = []
+        self._hulls: dict[int, tuple[int, int]] = {}  # where a memory holds more than this chunk's footprint
+        self._buffers: list[int] = []
+        self._held: list[tuple[int, int]] = []
+
+    async def prepare(self, kept: Mapping[int, Place] | None = None, urgent: bool = False) -> None:
+        """Gets everything ready to send. An urgent trip, which others wait for, does not queue for the ring."""
+        station, job, layout = self.station, self.job, self.layout
+        process, room = station.process, station.room
+        self._kernel, loading = process.load(job.recipe.code)
+        if not loading.done or loading.error:
+            started = monotonic()
+            await loading
+            self._setup_seconds = monotonic() - started
+            self.share.spans.append(Span("load", started, started + self._setup_seconds))
+        self.loaded, missing = True, self._missing_bytes()
+        while not room.admits(layout.device_bytes + missing, 0 if urgent else layout.slot_bytes, job.id):
+            await room.changed()
+            missing = self._missing_bytes()
+        self._device_bytes, self._slot_bytes, self._guest = layout.device_bytes, layout.slot_bytes, True
+        room.device_bytes += layout.device_bytes
+        room.slot_bytes += layout.slot_bytes
+        room.guests += 1
+        slot = self.slot = station.ring.take(layout.slot_bytes)
+        self._slot_memory = process.map(slot.segment)
+        self._places = [self._home(index, route, kept) for index, route in enumerate(layout.routes)]
+        if self._held:
+            started = monotonic()
+            await gather([room.held[key].filled for key in self._held])
+            self._setup_seconds += monotonic() - started
+        if layout.streams:
+            await self._stream_in()
+        if job.recipe.plan.strategy == "merge":
+            await self._fill_private_copies()
+        if moves := self._bring_in():
+            await station.copy("stage", slot, moves, self.share.spans)
+
+    def send(self, ordinal: int, after: tuple[int, ...] = ()) -> Reply:
+        station, job, layout, steps = self.station, self.job, self.layout, self._steps
+        recipe = job.recipe
+        arguments: list[Pointer | bytes | int | None] = [
+            self._pointer(index, value) if isinstance(value, View) else value
+            for index, value in enumerate(job.call.values)
+        ]
+        steps.append(Launch(self._kernel, recipe.plan.grid, layout.box, arguments, ordinal))
+        if layout.bytes_out:
+            self._bring_out()
+        if recipe.options.verify != "off":
+            assert self.slot is not None
+            self._answer = checks.ask(station.process, self.slot, self._slot_memory, layout.uses_buffers, steps)
+        if self._buffers and not layout.streams:
+            steps += map(Release, self._buffers)
+            self._buffers = []
+        job.changed.update(layout.direct_outputs)
+        timed = layout.bytes_in + layout.bytes_out >= _TIMED_FROM_BYTES
+        return station.process.call(steps, after, timed, job.id)
+
+    def receive(self, done: Done) -> bool:
+        """Takes the worker's answer, and says whether it passed its check."""
+        if not self._buffers:
+            self._leave_device()
+        kernel = link = 0.0
+        for phase, start, end in done.spans:
+            self.share.spans.append(Span(phase, start, end))
+            if phase == "kernel":
+                kernel += end - start
+            else:
+                link += end - start
+        self.seconds, self.printed = (kernel, link, self._setup_seconds), done.printed
+        if self._answer is None:
+            return True
+        self.job.report.checks += 1
+        assert self.slot is not None
+        return self.slot.words[1] == self._answer
+
+    def outputs(self) -> Iterator[tuple[int, Block, Bytes]]:
+        """Each array's index, with the blocks that came back through the slot."""
+        assert self.slot is not None
+        for index, route in enumerate(self.layout.routes):
+            for parcel in route.outbound if route.outlet == "slot" else ():
+                yield index, parcel.block, self.slot.view(parcel)
+
+    async def commit(self) -> None:
+        station, job, layout, spans = self.station, self.job, self.layout, self.share.spans
+        assert self.slot is not None
+        if layout.streams:
+            await self._stream_out()
+        moves: list[Move] = []
+        for index, route in enumerate(layout.routes):
+            if route.outlet == "slot":
+                job.changed.add(index)
+                if route.merged:
+                    await self._merge(index, route)
+                else:
+                    write = job.arrays[index].write
+                    moves += [(write, parcel) for parcel in route.outbound]
+        if moves:
+            await station.copy("commit", self.slot, moves, spans)
+        self.share.bytes_in += layout.bytes_in
+        self.share.bytes_out += layout.bytes_out
+
+    def release(self) -> None:
+        """Only once the worker has answered or been reaped, since it may write to the slot until then."""
+        station = self.station
+        if self._buffers:
+            station.process.call([*map(Release, self._buffers)])
+            self._buffers = []
+        self._leave_device()
+        if self.slot is not None:
+            station.ring.give_back(self.slot)
+            self.slot = None
+            station.room.give_back(slot_bytes=self._slot_bytes)
+
+    def _leave_device(self) -> None:
+        if self._guest:
+            room, self._guest = self.station.room, False
+            room.guests -= 1
+            for key in self._held:
+                room.leave(key)
+            room.give_back(self._device_bytes)
+
+    def _missing_bytes(self) -> int:
+        missing = 0
+        for index, route in enumerate(self.layout.routes):
+            if route.home == "held" and (self.job.id, index) not in self.station.room.held:
+                low, high = hull_of(self._all_reads(index))
+                missing += high - low
+        return missing
+
+    def _all_reads(self, index: int) -> Region:
+        recipe = self.job.recipe
+        return recipe.plan.footprints(recipe.whole)[index].reads
+
+    def _home(self, index: int, route: Route, kept: Mapping[int, Place] | None) -> Place:
+        match route.home:
+            case "slot":
+                return Place(self._slot_memory, MARGIN + route.base)
+            case "array":
+                return self._shared(index)
+            case "buffer":
+                self._buffers.append(memory := new_number())
+                self._steps.append(Allocate(memory, route.buffer_bytes))
+                return Place(memory, route.base)
+            case "held":
+                held = self._hold(index)
+                self._hulls[index] = held.low, held.high
+                return Place(held.memory, held.base)
+            case "kept":
+                assert kept is not None
+                return kept[index]
+
+    def _shared(self, index: int) -> Place:
+        segment = self.job.segments[index]
+        assert segment is not None
+        return self.station.place_of(self.job.arrays[index], segment)
+
+    def _hold(self, index: int) -> Held:
+        station, job, key = self.station, self.job, (self.job.id, index)
+        held = station.room.held.get(key)
+        if held is None:
+            region, memory = self._all_reads(index), new_number()
+            low, high = hull_of(region)
+            base, nbytes = buffer_for(low, high)
+            station.process.call([Allocate(memory, nbytes)])
+            filled = station.loop.spawn(
+                station.upload(job.arrays[index], region, Place(memory, base), self.share.spans)
+            )
+            held = station.room.held[key] = Held(job.id, memory, base, low, high, filled, wanted=not job.settled)
+            station.room.device_bytes += high - low
+            self.share.bytes_in += bytes_of(region)
+        held.users += 1
+        self._held.append(key)
+        return held
+
+    def _pointer(self, parameter: int, view: View) -> Pointer:
+        route, (memory, base), offset = self.layout.routes[view.array], self._places[view.array], view.offset
+        low, high = self._hulls.get(view.array) or (route.low, route.high)
+        written = route.outgoing if parameter in self.job.recipe.written else ()
+        if offset:
+            low, high = max(low - offset, 0), high - offset
+            written = tuple(Block(block.offset - offset, block.width, block.axes) for block in written)
+        return Pointer(memory, base + offset, low, max(low, min(high, view.nbytes)), written)
+
+    def _bring_in(self) -> list[Move]:
+        """Adds the worker's copies to the batch, and returns the host's."""
+        moves: list[Move] = []
+        for index, route in enumerate(self.layout.routes):
+            if route.inlet == "slot":
+                if not route.merged:
+                    read = self.job.arrays[index].read
+                    moves += [(read, parcel) for parcel in route.inbound]
+                if route.home == "buffer":
+                    self._steps += [upload_step(each, self._slot_memory, self._places[index]) for each in route.inbound]
+            elif route.inlet == "direct":
+                source = self._shared(index)
+                self._steps += [copy_step(block, source, self._places[index]) for block in route.incoming]
+        return moves
+
+    def _bring_out(self) -> None:
+        for index, route in enumerate(self.layout.routes):
+            if route.outlet == "direct":
+                target = self._shared(index)
+                self._steps += [copy_step(block, self._places[index], target) for block in route.outgoing]
+            elif route.outlet == "slot" and route.home == "buffer":
+                self._steps += [download_step(each, self._places[index], self._slot_memory) for each in route.outbound]
+
+    async def _stream_in(self) -> None:
+        allocations, self._steps = self._steps, []
+        await self.station.process.call(allocations)
+        for array, route, place in zip(self.job.arrays, self.layout.routes, self._places, strict=True):
+            if route.inlet == "stream":
+                await self.station.upload(array, route.incoming, place, self.share.spans)
+
+    async def _stream_out(self) -> None:
+        job = self.job
+        streamed = [(index, route) for index, route in enumerate(self.layout.routes) if route.outlet == "stream"]
+        for index, route in sorted(streamed, key=lambda each: not each[1].repeatable):
+            job.changed.add(index)
+            try:
+                await self.station.download(self._places[index], route.outgoing, job.arrays[index], self.share.spans)
+            except (Lost, Refused) as cause:
+                if route.repeatable:
+                    raise Retry from None
+                raise DeviceError(
+                    f"{job.report.kernel}: {self.share.device} failed while it sent back {bytes_of(route.outgoing):,} "
+                    f"bytes that the kernel updates in place, so the kernel can't run again. Its worker {cause}"
+                ) from None
+
+    async def _fill_private_copies(self) -> None:
+        job, slot = self.job, self.slot
+        assert slot is not None
+        for index, route in enumerate(self.layout.routes):
+            if route.merged and (merge := job.recipe.plan.uses[index].merge):
+                private = slot.view(route.inbound[0])
+                original = await self._original(index, route.outgoing[0]) if merge.needs_original else private
+                await self.station.copier.call(private.size, partial(merge.prepare, original, private))
+
+    async def _merge(self, index: int, route: Route) -> None:
+        job, block, started = self.job, route.outgoing[0], monotonic()
+        array, merge = job.arrays[index], job.recipe.plan.uses[index].merge
+        assert merge is not None and self.slot is not None
+        private = self.slot.view(route.outbound[0])
+        original = await self._original(index, block) if merge.needs_original else private
+        lock = job.merging = job.merging or threading.Lock()
+
+        def fold_in() -> None:
+            with lock:
+                if (flat := array.flat) is not None:
+                    return merge.commit(original, private, flat[block.offset : block.end])
+                array.read(block, target := np.empty(block.width, np.uint8))
+                merge.commit(original, private, target)
+                return array.write(block, target)
+
+        await self.station.copier.call(block.width, fold_in)
+        self.share.spans.append(Span("commit", started, monotonic()))
+
+    async def _original(self, index: int, block: Block) -> Bytes:
+        """A block of a merged array as it was before the job. Every chunk asks before it runs, so before any commit."""
+        job = self.job
+        low, high = hull_of(job.recipe.plan.footprints(job.recipe.whole)[index].writes)
+
+        async def snapshot() -> Bytes:
+            copy = np.empty(high - low, np.uint8)
+            await self.station.copier.call(copy.size, partial(job.arrays[index].read, Block(low, high - low), copy))
+            return copy
+
+        originals: dict[int, Promise[Bytes]] = job.originals or {}
+        job.originals = originals
+        if index not in originals:
+            originals[index] = self.station.loop.spawn(snapshot())
+        return (await originals[index])[block.offset - low : block.end - low]

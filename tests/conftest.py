@@ -1,0 +1,46 @@
+import functools
+import os
+
+import pytest
+
+import abreast
+
+
+@functools.cache
+def usable_devices():
+    """Every device present, or those in ABREAST_TEST_DEVICES. Oclgrind is a simulator, too slow for most tests."""
+    if named := os.environ.get("ABREAST_TEST_DEVICES"):
+        return named.split(",")
+    return [each.id for each in abreast.devices() if not each.problem and "oclgrind" not in each.name.lower()]
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", usable_devices())
+
+
+@pytest.fixture(scope="session")
+def pools():
+    """Gives the pool for some devices. Tests share it, so it must be left healthy."""
+    started = {}
+
+    def pool_of(*devices):
+        if devices not in started:
+            started[devices] = abreast.Pool(list(devices))
+        return started[devices]
+
+    yield pool_of
+    for pool in started.values():
+        pool.close()
+
+
+@pytest.fixture
+def pool(pools, device):
+    """A pool of one worker, for each device."""
+    return pools(device)
+
+
+@pytest.fixture
+def pair(pools, device):
+    """A pool of two workers, for each device: one on it, and one on the cpu."""
+    return pools(device, "cpu")
