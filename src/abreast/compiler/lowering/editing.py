@@ -21,6 +21,14 @@ class Editor:
     def do(self, text: str) -> None:
         self._pending.append(ir.parse_instruction(text, self.module))
 
+    def add(self, instruction: ir.Instruction) -> None:
+        self._pending.append(instruction)
+
+    def take(self) -> list[ir.Instruction]:
+        """What has been made, for a caller that builds its own blocks."""
+        made, self._pending = self._pending, []
+        return made
+
     def value(self, text: str, name: str = "") -> ir.Value:
         self._made += 1
         self.do(f"{name or f'{self._prefix}.{self._made}'} = {text}")

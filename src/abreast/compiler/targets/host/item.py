@@ -1,0 +1,87 @@
+"""Has LLVM optimise one work-item's code, with its ids as parameters, and judges how many lanes suit it."""
+
+from abreast.compiler import ir, lowering
+from abreast.compiler.frame import Convention
+from abreast.compiler.lowering import llvm
+from abreast.compiler.lowering.ids import field
+from abreast.compiler.targets.host import machine, private
+from abreast.compiler.targets.host.gang import MOST_GROUP_ITEMS, Item
+from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.width import widest
+from abreast.compiler.targets.host.writer import POINTER
+from abreast.compiler.unit import Unit, Variant
+
+FUNCTION = f"@{lowering.ITEM}"
+LOCAL_MEMORY = "%local_memory"
+# One latch and one way in to each loop, two ways out of each branch, and a phi wherever a value leaves a loop.
+CANONICAL = ("lower_switch", "loop_simplify", "lcssa")
+
+_FAST_MATH = frozenset({"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"})
+
+
+def prepare(key: str, unit: Unit, name: str, variant: Variant, processor: Processor) -> Item:
+    target = lowering.Target("cpu", processor.triple, str(machine.target_machine(processor).target_data))
+    lowered = lowering.lower(unit, name, variant, target)
+    module = ir.parse(lowered.ir)
+    function = module.functions[FUNCTION]
+    _name_fields(function, lowered.convention)
+    _take_ids(function)
+    _fix_rounding(function, processor)
+    _simplify_local_accesses(function)
+    function.suffix += ' "no-builtins"'
+    if barrier := module.functions.get("@abreast.barrier"):
+        barrier.suffix += " noduplicate"  # Each copy would start a region of its own.
+    optimised = llvm.parse(str(module))
+    machine.optimise(optimised, processor)
+    module = ir.parse(str(optimised))
+    helpers = private.expand_copies(module.functions[FUNCTION])
+    text = str(machine.run_passes(f"{module}{helpers}", processor, ("always_inliner", *CANONICAL)))
+    width = widest(module.functions[FUNCTION], processor.lanes)
+    return Item(key, text, lowered.convention, processor.lanes, width)
+
+
+def _name_fields(function: ir.Function, convention: Convention) -> None:
+    renamed = {}
+    for argument, each in zip(function.arguments, convention.fields, strict=True):
+        original, argument.name = argument.name, field(each.name)
+        renamed[original] = argument.value
+    function.substitute(renamed)
+
+
+def _take_ids(function: ir.Function) -> None:
+    ids = [
+        ir.Argument(ir.I64, f"%{name}.{dimension}", f"noundef range(i64 0, {bound})")
+        for name, bound in (("position", -(2**63)), ("group", -(2**63)), ("local_id", MOST_GROUP_ITEMS))
+        for dimension in range(3)
+    ]
+    ids.append(ir.Argument(POINTER, LOCAL_MEMORY, "noundef align 128"))
+    answers = {f"@abreast.{argument.name[1:]}": argument.value for argument in ids}
+    for argument in function.arguments:
+        if argument.name.startswith(field("local_size.")):
+            argument.attributes = f"noundef range(i64 1, {MOST_GROUP_ITEMS + 1})"
+            answers[f"@abreast.local_size.{argument.name[-1]}"] = argument.value
+    function.arguments += ids
+    function.substitute({call.value.text: answers[call.callee] for call in function.instructions() if call.callee in answers})
+    for block in function.blocks:
+        block.instructions = [each for each in block.instructions if each.callee not in answers]
+
+
+def _fix_rounding(function: ir.Function, processor: Processor) -> None:
+    """Leaves LLVM no choice that it could make one way for a scalar, and another way for a vector."""
+    for instruction in function.instructions():
+        instruction.flags = [flag for flag in instruction.flags if flag not in _FAST_MATH]
+        instruction.metadata.pop("fpmath", None)
+        if processor.has_fma:
+            instruction.callee = instruction.callee.replace("@llvm.fmuladd.", "@llvm.fma.")
+
+
+def _simplify_local_accesses(function: ir.Function) -> None:
+    """One thread runs a whole group, so local memory needs no locked instruction, and can't change by itself."""
+    roots = private.roots(function)
+    for instruction in function.instructions():
+        if instruction.opcode in ("load", "store", "atomicrmw", "cmpxchg"):
+            pointer = instruction.operands[instruction.opcode == "store"]
+            if roots.get(pointer.text, {pointer.text}) == {LOCAL_MEMORY}:
+                instruction.flags = [flag for flag in instruction.flags if flag != "volatile"]
+                if instruction.opcode in ("atomicrmw", "cmpxchg"):
+                    instruction.metadata["abreast.local"] = "!{}"

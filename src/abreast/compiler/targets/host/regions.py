@@ -1,0 +1,311 @@
+"""Cuts a work-item's function at its barriers.
+
+Region 0 starts where the kernel does, and region N after barrier N. Each is a function that runs up to the next
+barrier, and returns that barrier's *ticket*, or `FINISHED`. A value that a later region needs is computed again
+there if that is cheap, and is otherwise kept in the gang's scratch memory.
+"""
+
+from dataclasses import dataclass, replace
+
+from abreast.compiler import ir
+from abreast.compiler.ir import Block, Instruction, Value
+from abreast.compiler.lowering.editing import Editor
+from abreast.compiler.lowering.guards import FAULT
+from abreast.compiler.targets.host.scratch import BASE, LANE, Scratch
+from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity
+
+FINISHED, STOPPED = 0, -1
+EXPECTED = Value(ir.I64, "%expected")  # the ticket that the group's other gangs returned; `STOPPED` for the first gang
+STATUS = "%status"
+DECLARATIONS = f"""
+declare i64 {AGREEMENT}(i64) convergent nounwind
+declare void @abreast.record(ptr, i32, i64, i64, i64, i64) cold nounwind
+"""
+
+_BARRIER = "@abreast.barrier"
+_CHEAP = frozenset(
+    {"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "trunc", "zext", "sext", "icmp", "getelementptr"}
+)
+_MOST_RECOMPUTED = 12  # instructions, for one value
+
+
+@dataclass
+class Region:
+    ticket: int  # which leads here: the region's number in the high half, and its barrier's fault code in the low
+    function: ir.Function
+    outcomes: list[int]  # the tickets that it can return
+
+
+def split(module: ir.Module, function: ir.Function, scratch: Scratch, strides: dict[str, Stride]) -> list[Region]:
+    """Uses up `function`. `strides` are those of its arguments."""
+    tickets = _cut(function)
+    flow = ir.Flow(function)
+    live = _live_on_entry(flow) if tickets else {}
+    kept = _Kept(function, scratch)
+    if tickets and scratch.width > 1:
+        kept.find_strides(Uniformity(flow, strides), {name: live[name] for name in tickets if name in live})
+    starts = {flow.order[0]: FINISHED, **{name: ticket for name, ticket in tickets.items() if name in live}}
+    return [_Cutter(module, function, flow, tickets, live, kept).region(*start) for start in starts.items()]
+
+
+def _cut(function: ir.Function) -> dict[str, int]:
+    """Replaces each barrier by a jump to a new block. Returns the tickets of those blocks."""
+    tickets, blocks, tails = dict[str, int](), [], {}
+    for original in function.blocks:
+        blocks.append(Block(original.name))
+        for instruction in original.instructions:
+            if instruction.callee == _BARRIER:
+                name = f"%barrier.{len(tickets) + 1}"
+                tickets[name] = len(tickets) + 1 << 32 | (instruction.operands[0].integer or 0)
+                blocks[-1].instructions.append(Instruction("br", labels=[name]))
+                blocks.append(Block(name))
+            else:
+                blocks[-1].instructions.append(instruction)
+        tails[original.name] = blocks[-1].name
+    function.blocks = blocks
+    for block in blocks:
+        for phi in block.phis:
+            phi.labels = [tails[label] for label in phi.labels]
+    return tickets
+
+
+def _live_on_entry(flow: ir.Flow) -> dict[str, dict[str, None]]:
+    """The results of instructions that each block, or one after it, still needs. Dicts keep the order repeatable."""
+    home = {each.name: name for name in flow.order for each in flow.blocks[name].instructions}
+    live: dict[str, dict[str, None]] = {name: {} for name in flow.order}
+    for name in flow.order:
+        for instruction in flow.blocks[name].instructions:
+            for index, operand in enumerate(instruction.operands):
+                pending = [instruction.labels[index] if instruction.opcode == "phi" else name]
+                while pending and operand.text in home:
+                    user = pending.pop()
+                    if user in live and user != home[operand.text] and operand.text not in live[user]:
+                        live[user][operand.text] = None
+                        pending += flow.predecessors[user]
+    return live
+
+
+class _Kept:
+    """How each value gets from one region to another."""
+
+    def __init__(self, function: ir.Function, scratch: Scratch) -> None:
+        self.definitions = function.definitions()
+        self._scratch = scratch
+        self._strides: dict[str, Stride] = {}
+        self._places: dict[tuple[str, tuple[int, ...]], int] = {}
+
+    def find_strides(self, uniformity: Uniformity, live: dict[str, dict[str, None]]) -> None:
+        for start, names in live.items():
+            # Items that come to a barrier by different ways may even be on different turns of a loop.
+            together = uniformity.lockstep.reached_by_all(start)
+            for name in names:
+                value = self.definitions[name].value
+                stride = uniformity.stride(value) if together and self._strides.get(name, 0) is not None else None
+                self._strides[name] = stride
+
+    def recipe(self, name: str) -> list[Instruction] | None:
+        """The instructions that compute a value from the arguments alone, each after those that it uses."""
+        steps: list[Instruction] = []
+        budget = _MOST_RECOMPUTED
+
+        def add(step: Instruction) -> bool:
+            nonlocal budget
+            if step in steps:
+                return True
+            budget -= 1
+            inputs = (self.definitions[each.text] for each in step.operands if each.text in self.definitions)
+            possible = budget >= 0 and step.opcode in _CHEAP and all(map(add, inputs))
+            steps.append(step)
+            return possible
+
+        return steps if add(self.definitions[name]) else None
+
+    def save(self, editor: Editor, name: str, value: Value, path: tuple[int, ...] = ()) -> None:
+        stride, type = self._strides.get(name, 0), value.type
+        if stride is None and type.members:
+            for index in range(_member_count(type)):
+                pick = f"extractelement {value}, i32" if type.kind == "vector" else f"extractvalue {value},"
+                self.save(editor, name, editor.value(f"{pick} {index}"), (*path, index))
+            return
+        if stride:
+            value = _advance(editor, value, -stride)
+        elif stride is None and type == ir.I1:
+            value = editor.value(f"sext {value} to i32")
+        editor.do(f"store {value}, {self._place(editor, name, path, value.type)}")
+
+    def restore(self, editor: Editor, name: str, type: ir.Type, path: tuple[int, ...] = ()) -> Value:
+        stride = self._strides.get(name, 0)
+        if stride is None and type.members:
+            whole = Value(type, "poison")
+            for index in range(_member_count(type)):
+                member = self.restore(editor, name, type.member(index), (*path, index))
+                insert, kind = ("insertelement", "i32") if type.kind == "vector" else ("insertvalue", "")
+                whole = editor.value(f"{insert} {whole}, {member}, {kind} {index}")
+            return whole
+        stored = ir.I32 if stride is None and type == ir.I1 else type
+        value = editor.value(f"load {stored}, {self._place(editor, name, path, stored)}")
+        if stored != type:
+            return editor.value(f"icmp slt {value}, 0")
+        return _advance(editor, value, stride) if stride else value
+
+    def _place(self, editor: Editor, name: str, path: tuple[int, ...], type: ir.Type) -> str:
+        """A value with a stride is kept once for the gang, as that of lane 0."""
+        varies = self._strides.get(name, 0) is None
+        if (name, path) not in self._places:
+            nbytes = type.size * (self._scratch.width if varies else 1)
+            self._places[name, path] = self._scratch.reserve(nbytes, type.alignment)
+        place = editor.value(f"getelementptr i8, {BASE}, i64 {self._places[name, path]}")
+        place = editor.value(f"getelementptr {type}, {place}, {LANE}") if varies else place
+        return f"{place}, align {type.alignment}"
+
+
+def _member_count(type: ir.Type) -> int:
+    return len(type.members) if type.kind == "struct" else type.count
+
+
+def _advance(editor: Editor, value: Value, stride: int) -> Value:
+    """Adds `stride` for each lane. A GEP carries the lane to 64 bits, where a cast would lose its stride."""
+    lane = editor.value(f"ptrtoint {editor.value(f'getelementptr i8, ptr null, {LANE}')} to i64")
+    distance = editor.value(f"mul {lane}, {stride}")
+    if value.type.kind == "pointer":
+        return editor.value(f"getelementptr i8, {value}, {distance}")
+    if value.type.bits != 64:
+        distance = editor.value(f"{'trunc' if value.type.bits < 64 else 'sext'} {distance} to {value.type}")
+    return editor.value(f"add {value}, {distance.text}")
+
+
+class _Cutter:
+    """Makes one region."""
+
+    def __init__(
+        self,
+        module: ir.Module,
+        whole: ir.Function,
+        flow: ir.Flow,
+        tickets: dict[str, int],
+        live: dict[str, dict[str, None]],
+        kept: _Kept,
+    ) -> None:
+        self._flow, self._tickets, self._live, self._kept = flow, tickets, live, kept
+        arguments = [*whole.arguments, ir.Argument(ir.I64, EXPECTED.text), ir.Argument(BASE.type, STATUS)]
+        self._function = ir.Function("", ir.I64, arguments)
+        self._editor = Editor(module, self._function, "%region")
+        self._defined: set[str | None] = set()
+        # Every value that enters the region goes through a variable, since a loop in the region may define it anew.
+        self._variables: dict[str, Value] = {}
+        self._outcomes: dict[int, None] = {}
+
+    def region(self, start: str, ticket: int) -> Region:
+        editor, function = self._editor, self._function
+        function.name = f"@abreast.region.{ticket >> 32}"
+        names = self._reach(start)
+        self._defined = {each.name for name in names for each in self._flow.blocks[name].instructions}
+        self._enter(start)
+        for name in names:
+            self._copy(self._flow.blocks[name], names)
+        self._leave()
+        editor.value("load i32, ptr %region.code", "%region.fault")
+        detail = editor.value("load i64, ptr %region.detail")
+        position = ", ".join(f"i64 %position.{dimension}" for dimension in range(3))
+        editor.do(f"call void @abreast.record(ptr {STATUS}, i32 %region.fault, {detail}, {position})")
+        self._end("%region.faulted", "unreachable")
+        return Region(ticket, function, list(self._outcomes))
+
+    def _reach(self, start: str) -> dict[str, None]:
+        names, pending = {start: None}, [start]
+        while pending:
+            for name in self._flow.successors[pending.pop()]:
+                if name not in names and name not in self._tickets:
+                    names[name] = None
+                    pending.append(name)
+        return names
+
+    def _end(self, name: str, terminator: str | Instruction) -> None:
+        block = Block(name, self._editor.take())
+        block.instructions.append(ir.parse_instruction(terminator) if isinstance(terminator, str) else terminator)
+        self._function.blocks.append(block)
+
+    def _enter(self, start: str) -> None:
+        editor, kept = self._editor, self._kept
+        for name, type in (("ticket", "i64"), ("code", "i32"), ("detail", "i64")):
+            editor.value(f"alloca {type}", f"%region.{name}")
+        computed: dict[str | None, Value] = {}
+        for name in self._live.get(start, ()):
+            type, recipe = kept.definitions[name].type, kept.recipe(name)
+            for step in recipe or ():
+                if step.name not in computed:
+                    operands = [computed.get(each.text, each) for each in step.operands]
+                    computed[step.name] = editor.value(str(replace(step, name=None, operands=operands)))
+            value = computed[name] if recipe else kept.restore(editor, name, type)
+            self._variables[name] = editor.value(f"alloca {type}")
+            editor.do(f"store {value}, {self._variables[name]}")
+        self._end("%region.entry", f"br label {start}")
+
+    def _read(self, value: Value) -> Value:
+        variable = self._variables.get(value.text)
+        return value if variable is None else self._editor.value(f"load {value.type}, {variable}")
+
+    def _copy(self, block: Block, names: dict[str, None]) -> None:
+        editor = self._editor
+        phis = block.phis
+        for phi in phis:
+            ways = [(value, label) for value, label in zip(phi.operands, phi.labels, strict=True) if label in names]
+            operands = [self._on_edge(value, label) for value, label in ways]
+            editor.add(replace(phi, operands=operands, labels=[label for _, label in ways]))
+        for phi in phis:
+            self._write(phi)
+        for instruction in block.instructions[len(phis) : -1]:
+            operands = [self._read(operand) for operand in instruction.operands]
+            if instruction.callee == FAULT:
+                editor.do(f"store {operands[0]}, ptr %region.code")
+                editor.do(f"store {operands[1]}, ptr %region.detail")
+                self._end(block.name, "br label %region.faulted")
+                return
+            if instruction.callee == "@abreast.faulted":
+                code = editor.value(f"load volatile i32, ptr {STATUS}")
+                editor.value(f"icmp ne {code}, 0", instruction.value.text)
+            else:
+                editor.add(replace(instruction, operands=operands))
+            self._write(instruction)
+        self._finish(block)
+
+    def _write(self, instruction: Instruction) -> None:
+        if instruction.name in self._variables:
+            self._editor.do(f"store {instruction.value}, {self._variables[instruction.name]}")
+
+    def _on_edge(self, value: Value, source: str) -> Value:
+        """What `_finish` calls a value that it reads for a phi of the next block."""
+        variable = self._variables.get(value.text)
+        return value if variable is None else Value(value.type, f"{variable.text}.{self._flow.rank[source]}")
+
+    def _finish(self, block: Block) -> None:
+        editor, last = self._editor, block.terminator
+        successors = self._flow.successors[block.name]
+        if successors and successors[0] not in self._tickets:
+            phis = (phi for name in successors for phi in self._flow.blocks[name].phis)
+            for value in dict.fromkeys(phi.operands[phi.labels.index(block.name)] for phi in phis):
+                if variable := self._variables.get(value.text):
+                    editor.value(f"load {value.type}, {variable}", self._on_edge(value, block.name).text)
+            self._end(block.name, replace(last, operands=[self._read(operand) for operand in last.operands]))
+            return
+        ticket = self._tickets[successors[0]] if successors else FINISHED
+        for name in self._live[successors[0]] if successors else ():
+            if name in self._defined and self._kept.recipe(name) is None:
+                self._kept.save(editor, name, self._read(self._kept.definitions[name].value))
+        self._outcomes[ticket] = None
+        editor.do(f"store i64 {ticket}, ptr %region.ticket")
+        self._end(block.name, "br label %region.exit")
+
+    def _leave(self) -> None:
+        """Every item of the group must end the region in the same place."""
+        editor, make = self._editor, self._editor.value
+        ticket = agreed = make("load i64, ptr %region.ticket")
+        if len(self._outcomes) > 1:
+            highest = make(f"call i64 {AGREEMENT}({ticket})")
+            agreed = make(f"select {make(f'icmp eq {EXPECTED}, {STOPPED}')}, {highest}, {EXPECTED}")
+            barrier = make(f"call i64 @llvm.umax.i64({highest}, {agreed})")
+            editor.do(f"store {make(f'trunc {barrier} to i32')}, ptr %region.code")
+            editor.do("store i64 0, ptr %region.detail")
+            together = make(f"icmp eq {ticket}, {agreed.text}")
+            self._end("%region.exit", f"br {together}, label %region.return, label %region.faulted")
+        self._end("%region.return" if len(self._outcomes) > 1 else "%region.exit", f"ret {agreed}")

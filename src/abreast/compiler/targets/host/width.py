@@ -1,0 +1,7 @@
+"""Judges how many lanes suit a kernel."""
+
+from abreast.compiler import ir
+
+
+def widest(function: ir.Function, lanes: int) -> int:
+    return 1
