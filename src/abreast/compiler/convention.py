@@ -30,12 +30,12 @@ _LOCAL: dict[Target, tuple[Passing, int]] = {
     "spirv": ("local_pointer", 8),
     "llvm": ("local_pointer", 8),
 }
-_GROUPS = "global_size[d] / local_size[d]"
+_PLAIN_GRID = {"global_offset": "0", "work_dim": "the last dimension with more than one item, counted from 1"}
 _LAUNCH: dict[Target, dict[str, str]] = {
-    "ptx": {"block": "local_size[d]", "grid": _GROUPS, "global_offset": "0"},
-    "amdgcn": {"block": "local_size[d]", "grid": _GROUPS, "global_offset": "0"},
-    "spirv": {"block": "local_size[d]", "grid": _GROUPS, "global_offset": "any"},
-    "llvm": {"block": "local_size[d]", "grid": _GROUPS, "global_offset": "any"},
+    "ptx": _PLAIN_GRID | {"local_offset": "from the start of dynamic shared memory"},
+    "amdgcn": _PLAIN_GRID | {"local_offset": "from the start of the group segment, after its fixed part"},
+    "spirv": {},
+    "llvm": {},
 }
 
 
@@ -93,7 +93,8 @@ class Convention(Header):
 
 def describe(unit: Unit, target: Target, arch: str | None, code: bytes) -> bytes:
     kernels = {name: _entry(signature, target) for name, signature in unit.kernels.items()}
-    convention = Convention(FORMAT, VERSION, target, arch, checksum(code), unit.options, _LAUNCH[target], kernels)
+    launch = {"block": "local_size[d]", "grid": "global_size[d] / local_size[d]", **_LAUNCH[target]}
+    convention = Convention(FORMAT, VERSION, target, arch, checksum(code), unit.options, launch, kernels)
     return msgspec.json.format(msgspec.json.encode(convention)) + b"\n"
 
 

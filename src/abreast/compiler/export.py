@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import cast, get_args
+from typing import get_args
 
 import msgspec
 
@@ -29,7 +29,7 @@ def export(unit: Unit, target: str, path: Path, arch: str | None) -> None:
     code, arch = (unit.ir.encode(), None) if target == "llvm" else _generate_in_child(unit, target, arch)
     # Should we die between the two, the old description's checksum shows that it is not the new code's.
     files.replace(path, code)
-    files.replace(description_of(path), convention.describe(unit, cast(Target, target), arch, code))
+    files.replace(description_of(path), convention.describe(unit, target, arch, code))
 
 
 def description_of(path: Path) -> Path:

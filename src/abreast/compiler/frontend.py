@@ -26,21 +26,20 @@ def compile_source(source: bytes, name: str = "<source>", directory: Path | None
 
 def _encoded_unit(source: Source, options: Options) -> bytes:
     preprocess.check(source)
-    if options.strict:
-        _check_warnings(source, options)
     if not preprocess.may_read_files(source, options):
         key = (source.named, options)
-        return cache.cached("unit", key, lambda: _compile(source, preprocess.expand(source, options), options))
+        return cache.cached("unit", key, lambda: _compile(source, _expand(source, options), options))
     # A header may have been edited, or hidden by a new one, and expanding again is the one sure way to tell.
-    text = preprocess.expand(source, options)
+    text = _expand(source, options)
     return cache.cached("unit", (text, options.lasting), lambda: _compile(source, text, options))
 
 
-def _check_warnings(source: Source, options: Options) -> None:
-    """Judges the source as written, since clang forgives in a macro what it would not in the macro's expansion."""
-    preprocess.expand(source, options)  # for its tighter limits
-    arguments = [*clang.OPENCL, "-fsyntax-only", "-Werror", *options.arithmetic, *options.preprocessor]
-    clang.run(arguments, source.named, directory=source.directory)
+def _expand(source: Source, options: Options) -> bytes:
+    text = preprocess.expand(source, options)
+    if options.strict:  # on the source as written, since clang forgives in a macro what it would not in its expansion
+        arguments = [*clang.OPENCL, "-fsyntax-only", "-Werror", *options.arithmetic, *options.preprocessor]
+        clang.run(arguments, source.named, directory=source.directory)
+    return text
 
 
 def _compile(source: Source, text: bytes, options: Options) -> bytes:

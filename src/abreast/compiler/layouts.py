@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache, partial
 from math import gcd
 
 from msgspec.structs import replace
@@ -41,6 +42,7 @@ class _Reader:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._fields = 0
+        self._record = cache(partial(metadata.fields, module))
 
     def pointee(self, reference: str) -> str:
         while (record := self._record(reference))["tag"] != "DW_TAG_pointer_type":
@@ -104,9 +106,6 @@ class _Reader:
                 yield from ((name, offset + inner, type) for name, inner, type in layout.fields)
             elif layout.size:
                 yield member["name"], offset, replace(layout, alignment=_bytes(member, "align") or layout.alignment)
-
-    def _record(self, reference: str) -> _Record:
-        return metadata.fields(self._module, reference)
 
     def _elements(self, record: _Record) -> list[_Record]:
         return [self._record(element) for element in metadata.items(self._module, record["elements"])]

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from abreast.compiler.ir import Module
+from abreast.compiler.ir.model import unescape
 
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,)]*)')
 _ITEM = re.compile(r'!"[^"]*"|[^,\s][^,]*')
@@ -36,8 +37,4 @@ def location(module: Module, attached: dict[str, str]) -> Location | None:
 
 def unquote(text: str) -> str:
     """A string or a symbol's name as the author wrote it. Text without quotes is left alone."""
-    if not text.startswith('"'):
-        return text
-    escaped = text[1:-1].encode()
-    plain = re.sub(rb"\\(\\|..)", lambda m: b"\\" if m[1] == b"\\" else bytes.fromhex(m[1].decode()), escaped)
-    return plain.decode(errors="replace")
+    return unescape(text[1:-1]).decode(errors="replace") if text.startswith('"') else text

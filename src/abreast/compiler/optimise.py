@@ -19,6 +19,7 @@ _SWITCHES = (
     "-simplifycfg-merge-cond-stores=false",
     "-simplifycfg-hoist-cond-stores=false",
     "-disable-loop-idiom-all",
+    "-disable-vector-combine",  # it changes the width of loads, even to vectors of one lane
     # These would copy a loop, under a comparison of addresses.
     "-runtime-check-per-loop-load-elim=0",
     "-loop-load-elimination-scev-check-threshold=0",

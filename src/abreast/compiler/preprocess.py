@@ -13,6 +13,9 @@ from abreast.errors import CompileError
 
 MAX_SOURCE_BYTES = 16 << 20  # before and after expansion
 _BUDGET = clang.Budget(seconds=5, memory=1 << 30, output=MAX_SOURCE_BYTES)
+_ARGUMENTS = (*clang.DIALECT, "-E", "-dD", "-w", "-ferror-limit", "10", "-fuse-line-directives")
+_FEATURES = clang.PRELUDE.with_name("features.h")
+_DEFINITION = re.compile(rb"^#(define|undef) (\w*).*", re.MULTILINE)
 _START = b"#pragma abreast start\n"
 _IMAGE_TYPES = (
     b"sampler_t image1d_t image1d_array_t image1d_buffer_t image2d_t image2d_array_t image3d_t image2d_depth_t "
@@ -63,27 +66,26 @@ def expand(source: Source, options: Options) -> bytes:
 
 
 def _run(source: Source, options: Options, *extra: str) -> bytes:
-    arguments = [
-        *clang.DIALECT,
-        "-E",
-        "-w",
-        "-ferror-limit",
-        "10",
-        "-fuse-line-directives",
-        *options.arithmetic,
-        *options.preprocessor,
-    ]
-    output = clang.run(
-        [*arguments, *extra], _preamble() + _START + source.named, directory=source.directory, budget=_BUDGET
-    )
-    return output.partition(_START)[2]
+    arguments = [*_ARGUMENTS, *options.arithmetic, *options.preprocessor, *extra]
+    output = clang.run(arguments, _preamble() + _START + source.named, directory=source.directory, budget=_BUDGET)
+    return _DEFINITION.sub(_keep_if_standard, output.partition(_START)[2])
+
+
+def _keep_if_standard(definition: re.Match[bytes]) -> bytes:
+    """After `#undef M_E`, the name is the author's own, and every later compiler must be told so."""
+    return definition[0] if definition[1] == b"undef" and definition[2] in _macros(clang.PRELUDE, _FEATURES) else b""
+
+
+@cache
+def _macros(*headers: Path) -> tuple[bytes, ...]:
+    definitions = (definition for header in headers for definition in _DEFINITION.findall(header.read_bytes()))
+    return tuple(name for directive, name in definitions if directive == b"define")
 
 
 @cache
 def _preamble() -> bytes:
     # A macro that stands for itself is defined, as far as `#ifdef` can tell, yet survives expansion.
-    names = re.findall(rb"^#define (\w+)", clang.PRELUDE.read_bytes(), re.MULTILINE)
-    unexpanded = b"".join(b"#ifndef %s\n#define %s %s\n#endif\n" % (name, name, name) for name in names)
+    unexpanded = (b"#ifndef %s\n#define %s %s\n#endif\n" % (name, name, name) for name in _macros(clang.PRELUDE))
     refusal = rb'_Pragma("GCC error \"images and samplers are not supported. Pass a global array instead.\"")'
-    refused = b"".join(b"#define %s %s\n" % (name, refusal) for name in _IMAGE_TYPES.split())
-    return clang.PRELUDE.with_name("features.h").read_bytes() + unexpanded + refused
+    refused = (b"#define %s %s\n" % (name, refusal) for name in _IMAGE_TYPES.split())
+    return b"".join([_FEATURES.read_bytes(), *unexpanded, *refused])
