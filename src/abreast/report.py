@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from abreast.display.bottleneck import Bottleneck
 
 Strategy = Literal["split", "merge", "single"]
 Activity = Literal["load", "stage", "upload", "kernel", "download", "commit", "check"]
@@ -52,6 +55,8 @@ class Incident:
 
 @dataclass(slots=True)
 class Report:
+    """How a job was cut, who did what, and what went wrong. It prints as a table."""
+
     kernel: str
     strategy: Strategy
     reason: str
@@ -62,3 +67,29 @@ class Report:
     retries: int = 0
     checks: int = 0
     incidents: list[Incident] = field(default_factory=list)
+
+    @property
+    def bottleneck(self) -> Bottleneck:
+        """What limited the job, and what would help."""
+        from abreast.display.bottleneck import find_bottleneck
+
+        return find_bottleneck(self)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the job's timeline: Chrome's trace format for `.json`, a self-contained page for `.html`."""
+        from abreast.display.trace import save_trace
+
+        save_trace(self, path)
+
+    def __str__(self) -> str:
+        from abreast.display.summary import as_text
+
+        return as_text(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from abreast.display.summary import as_html
+
+        return as_html(self)

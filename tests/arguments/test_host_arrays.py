@@ -74,6 +74,17 @@ def test_any_block_of_any_view_is_read_and_written(seed):
         assert np.array_equal(buffer, expected), (array.dtype, array.shape, array.strides, block)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "<f4", ">f4"])
+@pytest.mark.parametrize("key", [np.s_[:, :3], np.s_[:, 2::-1], np.s_[:, :]])
+def test_many_narrow_rows(dtype, key):
+    array = np.arange(40_000).astype(dtype).reshape(-1, 4)[key]
+    for block in Block(1, array.nbytes - 2), Block(4, 12, ((1800, 16),)):
+        expected = select(seen_bytes(array), block)
+        out = np.empty_like(expected, order="C")
+        HostArray(array).read(block, out)
+        assert np.array_equal(out, expected)
+
+
 @pytest.mark.parametrize(
     "array",
     [

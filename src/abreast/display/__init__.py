@@ -1,1 +1,1 @@
-"""Drawing of reports, traces and progress. It knows only `report`, and imports rich only when it draws."""
+"""Drawing of reports, traces and progress. It reads a report's fields, and imports rich only for progress bars."""

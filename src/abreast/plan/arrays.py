@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from ctypes import c_size_t
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ _HEADER = object.__basicsize__
 _word_at = c_size_t.from_address
 # NumPy pays for each turn of its outer loop, so runs up to this long are copied as single elements.
 _LONGEST_WORD = 256
-_WORDS: list[np.dtype[Any]] = [np.dtype((np.void, width)) for width in range(_LONGEST_WORD + 1)]
+_WORDS: list[np.dtype[Any]] = [
+    np.dtype(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}") for width in range(_LONGEST_WORD + 1)
+]
 _SWAPPED_WORDS = {width: (np.dtype(f"u{width}").newbyteorder(), np.dtype(f"u{width}")) for width in (2, 4, 8)}
 
 
@@ -122,8 +125,8 @@ class HostArray:
         if self.is_flat:
             strides = (*(stride for _, stride in block.axes), 1)
             mine: Array = np.ndarray(buffer.shape, np.uint8, self.memory, block.offset, strides)
-            word = _WORDS[block.width] if block.width <= _LONGEST_WORD else mine.dtype
-            yield mine.view(word), buffer.view(word)
+            word = _word_for(block.width)
+            yield from _unrolled(mine.view(word), buffer.view(word))
             return
         if block.offset < 0 or block.end > self.nbytes:
             raise ValueError(f"{block} lies outside an array of {self.nbytes} bytes")
@@ -132,22 +135,39 @@ class HostArray:
         axes = tuple(Axis(length, seen, 0, stride) for (length, seen), stride in steps)
         whole = Piece(block.offset, self._origin - self.low, address_of(buffer) - other.low, axes)
         for piece in pieces(self.order, whole):
-            yield _views(piece, self.memory, other.memory)
+            yield from _unrolled(*_views(piece, self.memory, other.memory))
+
+
+def _word_for(width: int) -> np.dtype[Any]:
+    """The elements in which to copy runs of `width` bytes. Three of a native word beat one of an odd size."""
+    if width > _LONGEST_WORD:
+        return _WORDS[1]
+    word = gcd(width, 8)
+    return _WORDS[word if width == 3 * word and width < 16 else width]
 
 
 def _views(piece: Piece, memory: Bytes, buffer: Bytes) -> tuple[Array, Array]:
     """Views a piece on both sides, in the widest words that fit."""
-    start, axes = piece.memory, piece.axes
-    width, _, step, _ = axes[-1]
-    mine = other = _WORDS[1]
-    if step == 1 and width <= _LONGEST_WORD:
-        mine = other = _WORDS[width]
-        axes = axes[:-1]
+    *outer, (width, _, step, _) = piece.axes
+    start, mine, other = piece.memory, _WORDS[1], _WORDS[1]
+    if step == 1:
+        mine = other = _word_for(width)
     elif step == -1 and width in _SWAPPED_WORDS:
         mine, other = _SWAPPED_WORDS[width]
-        start, axes = start - width + 1, axes[:-1]
-    shape = [axis.length for axis in axes]
+        start -= width - 1
+    size = mine.itemsize
+    shape = [*(axis.length for axis in outer), width // size]
     return (
-        np.ndarray(shape, mine, memory, start, [axis.memory for axis in axes]),
-        np.ndarray(shape, other, buffer, piece.buffer, [axis.buffer for axis in axes]),
+        np.ndarray(shape, mine, memory, start, [*(axis.memory for axis in outer), step * size]),
+        np.ndarray(shape, other, buffer, piece.buffer, [*(axis.buffer for axis in outer), size]),
     )
+
+
+def _unrolled(mine: Array, other: Array) -> Iterator[tuple[Array, Array]]:
+    """Takes a very short inner loop out of NumPy's hands, where it would cost more than the copying."""
+    mine, other = mine.squeeze(), other.squeeze()
+    if mine.size > 4096 and mine.shape[-1] <= 4:
+        for lane in range(mine.shape[-1]):
+            yield mine[..., lane], other[..., lane]
+    else:
+        yield mine, other

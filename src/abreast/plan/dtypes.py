@@ -63,7 +63,7 @@ def same_layout(layout: Layout, dtype: DType) -> bool:
     offsets = {name: offset for name, offset, _ in layout.fields}
     if dtype.fields and set(offsets) <= set(dtype.fields) and any(dtype.fields[n][1] != o for n, o in offsets.items()):
         return False
-    wanted = {(offset, _kind(scalar)) for offset, scalar in _members(layout)}
+    wanted = {(offset, _kind(scalar)) for offset, scalar in members_of(layout)}
     given = {(offset, _kind(scalar)) for offset, scalar in scalars_of(dtype)}
     claims = Counter(byte for offset, (_, size) in wanted for byte in range(offset, offset + size))
     # A record need give only one member of a union: those are the bytes claimed twice.
@@ -72,13 +72,13 @@ def same_layout(layout: Layout, dtype: DType) -> bool:
     return not lacks and not clashes
 
 
-def _members(layout: Layout, offset: int = 0) -> Iterator[tuple[int, DType]]:
+def members_of(layout: Layout, offset: int = 0) -> Iterator[tuple[int, DType]]:
     """Like `scalars_of`, but without the fourth lane of a 3-vector."""
     for _, start, field in layout.fields:
-        yield from _members(field, offset + start)
+        yield from members_of(field, offset + start)
     if isinstance(layout.element, Layout):
         for index in range(layout.count):
-            yield from _members(layout.element, offset + index * layout.element.size)
+            yield from members_of(layout.element, offset + index * layout.element.size)
     elif layout.element is not None:
         scalar = np.dtype(layout.element)
         for index in range(layout.count):

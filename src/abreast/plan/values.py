@@ -121,7 +121,7 @@ def _pack_number(value: Any, scalar: DType, type_name: str, subject: str) -> byt
     number: Any = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
     if isinstance(number, np.bool_):
         number = int(number)
-    if not isinstance(number, numbers.Real) or isinstance(number, np.timedelta64):
+    if not _is_real(number):
         is_array = isinstance(value, np.ndarray | Kept)
         raise refuse(". Pass one real number" + (", or declare the parameter as a pointer." if is_array else "."))
     is_finite = number == number and abs(number) != math.inf
@@ -137,3 +137,7 @@ def _pack_number(value: Any, scalar: DType, type_name: str, subject: str) -> byt
     raise refuse(
         f", which holds {limits.min!s} to {limits.max!s}. Pass a number in that range, or declare a wider type."
     )
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64)
