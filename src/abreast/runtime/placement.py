@@ -85,9 +85,10 @@ def _spread(cores: Sequence[int], count: int) -> Sequence[int]:
 
 def _checked(cores: object, workers: int, topology: Topology) -> tuple[tuple[int, ...], ...]:
     if not isinstance(cores, list | tuple) or len(cores) != workers:
+        example = [list(part) for part in divide(topology.cores[:workers], workers)]
         raise ArgumentError(
             f"cores is {cores!r}, but the pool has {workers} worker{'s' * (workers != 1)}. "
-            f"Pass one list of cores for each, such as {[list(part) for part in divide(topology.cores[:workers], workers)]}."
+            f"Pass one list of cores for each, such as {example}."
         )
     for index, own in enumerate(cores):
         if not isinstance(own, list | tuple | range | set | frozenset) or not own:

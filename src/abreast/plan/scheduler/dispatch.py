@@ -23,7 +23,7 @@ def submit(state: State, job: Job, now: float) -> None:
         return
     lane.jobs[job.id] = job
     if not lane.listed:
-        lane.listed = True
+        lane.listed, lane.spent = True, 0.0
         lanes = state.turns.setdefault(lane.workers, deque())
         small = (job.work.stop - job.work.start) * job.work.unit_items <= _SMALL_ITEMS
         lanes.insert(min(len(lanes), _OPEN_LANES - 1) if small else len(lanes), lane)
@@ -49,17 +49,18 @@ def dispatch(state: State, now: float) -> None:
 
 
 def _serve_next(state: State, lanes: deque[Lane], now: float) -> bool:
-    """Serves the first lane that some worker will take from, and sends it to the back of the open ones."""
+    """Serves the first lane that some worker will take from. When its turn is up, it goes behind the open ones."""
     place = 0
     while place < min(len(lanes), _OPEN_LANES):
         lane = lanes[place]
         served = bool(lane.jobs) and _serve(state, lane, now)
-        if served or not lane.jobs:
+        if not lane.jobs:
             del lanes[place]
-            if lane.jobs:
-                lanes.insert(_OPEN_LANES - 1, lane)
-            else:
-                lane.listed = False
+            lane.listed = False
+        elif served and lane.spent >= sizing.TURN_SECONDS:
+            del lanes[place]
+            lanes.insert(_OPEN_LANES - 1, lane)
+            lane.spent = 0.0
         else:
             place += 1
         if served:
@@ -68,12 +69,16 @@ def _serve_next(state: State, lanes: deque[Lane], now: float) -> bool:
 
 
 def _serve(state: State, lane: Lane, now: float) -> bool:
-    job = next(iter(lane.jobs.values()))
-    served = _start_whole(state, job, len(lane.jobs) - 1, now) if job.next == job.work.start else None
-    if served is None:
-        served = _start_chunks(state, job, now)
-    if job.next == job.work.stop:
-        del lane.jobs[job.id]
+    jobs, served = lane.jobs, False
+    while jobs:
+        job = next(iter(jobs.values()))
+        whole = _start_whole(state, job, len(jobs) - 1, now) if job.next == job.work.start else None
+        started = _start_chunks(state, job, now) if whole is None else whole
+        served |= started
+        if job.next == job.work.stop:
+            del jobs[job.id]
+        if not (whole and job.attempts[0].light):  # light jobs go out in batches
+            break
     return served
 
 
@@ -92,6 +97,7 @@ def _start_whole(state: State, job: Job, behind: int, now: float) -> bool | None
 
     chosen, chosen_cost, chosen_finish, chosen_light = None, None, inf, False
     soonest, slack = inf, 0.0
+    cheapest, brief, fits = inf, False, False  # whether the fastest would compute it in no time, or in one wave
     for worker in job.lane.workers:
         if not worker.ready or worker.id not in job.most:
             continue
@@ -107,22 +113,27 @@ def _start_whole(state: State, job: Job, behind: int, now: float) -> bool | None
             light = cost < _LIGHT_SECONDS and nbytes <= _LIGHT_BYTES
             if worker.queue:
                 finish += worker.wait(now)
-            elif kind.clock > speed.seen and (light or not divisible) and kind.is_stale(speed, cost):
+            elif kind.clock - speed.seen > speed.trust * cost:
+                if divisible and not light:
+                    return None  # a part of the job makes a cheaper trial
                 finish = 0.0
-            if divisible and speed.compute * items < _SPLIT_OVERHEADS * traits.overhead and cost < _LIGHT_SECONDS * 50:
-                divisible = False
+            if cost < cheapest:
+                cheapest, fits = cost, items <= speed.width
+                brief = speed.compute * items < _SPLIT_OVERHEADS * traits.overhead
         if worker.stalled:
             finish += 1e9
         if finish < soonest:
             soonest, slack = finish, behind * (cost or UNKNOWN_SECONDS)
         if finish < chosen_finish and (worker.light < LIGHT_DEPTH if light else sizing.has_room(job, worker)):
             chosen, chosen_cost, chosen_finish, chosen_light = worker, cost, finish, light
-    if divisible:
+    if divisible and not brief and not fits:
         return None
     # A slower worker helps only if the fastest would not have got through the whole lane by then.
     if chosen is None or chosen_finish > soonest + slack:
         return False
 
+    if chosen_cost is not None and not chosen_finish:
+        kind.begin_trial(chosen.traits)
     job.next = work.stop
     attempt, run = state.start(job, chosen, work.start, work.stop, chosen_cost, now, chosen_light)
     if work.verify == "full":
@@ -155,10 +166,10 @@ def _start_chunks(state: State, job: Job, now: float) -> bool:
             if not any(attempt.guessed for attempt in worker.queue if attempt.job.lane is job.lane):
                 _cut(state, job, worker, sizing.probe_units(job, worker, able), now)
         elif offer in division.offers:
-            if not sizing.is_early(offer, division):
+            if not sizing.is_early(job, offer, division):
                 _cut_share(state, job, offer, division, now)
         elif offer in members and _deserves_trial(job, offer):
-            job.lane.kind.speeds[worker.traits.device].seen = job.lane.kind.clock
+            job.lane.kind.begin_trial(worker.traits)
             # It is expected to be late, so nothing may have to wait for its writes.
             _cut(state, job, worker, min(offer.fill, job.most[worker.id]), now, scratch=True)
     return job.next > before
@@ -197,7 +208,10 @@ def _cut(
 ) -> None:
     work, start = job.work, job.next
     job.next = work.fit(start, min(start + units, work.stop))
-    attempt, run = state.start_part(job, worker, start, job.next, now)
+    # A sample may wait long for its witness, and should not cost its worker a place meanwhile.
+    small = (job.next - start) * work.unit_bytes + work.chunk_bytes <= _LIGHT_BYTES and worker.light < LIGHT_DEPTH
+    light = small and sample_within >= 0 and job.next - start < work.stop - work.start
+    attempt, run = state.start_part(job, worker, start, job.next, now, light)
     run.scratch = scratch
     if work.verify == "full":
         witnesses.add_twin(attempt, run, now)

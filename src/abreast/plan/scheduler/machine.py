@@ -22,7 +22,7 @@ from abreast.plan.events import (
     Tick,
 )
 from abreast.plan.scheduler import rescue, witnesses
-from abreast.plan.scheduler.dispatch import dispatch, submit
+from abreast.plan.scheduler.dispatch import LIGHT_DEPTH, dispatch, submit
 from abreast.plan.scheduler.speeds import Speed
 from abreast.plan.scheduler.state import Attempt, Job, State
 
@@ -60,9 +60,11 @@ def _submitted(state: State, event: Submitted, now: float) -> None:
     if work.start >= work.stop:
         state.commands.append(Complete(event.job))
         return
-    job = state.jobs[event.job] = Job(event.job, work, state.lane(work), work.most, work.start, work.stop - work.start)
+    state.jobs_made += 1
+    job = Job(event.job, state.jobs_made, work, state.lane(work), work.most, work.start, work.stop - work.start)
+    state.jobs[job.id] = job
     submit(state, job, now)
-    if job.next == work.start:
+    if job.next == work.start and len(job.lane.jobs) == 1:  # those ahead of it show that there is hope
         _strand_if_hopeless(state, job)
 
 
@@ -102,6 +104,8 @@ def _answered(state: State, event: Answered, now: float) -> None:
         state.commands.append(Commit(attempt.id))
         if job.raced:
             rescue.settle(state, attempt, seconds + event.setup_seconds)
+        if attempt.light and attempt.worker.queue:
+            return  # its commit is what makes room
     if state.turns or state.repairs:
         dispatch(state, now)
     if job.parts and not attempt.worker.queue:
@@ -136,7 +140,8 @@ def _committed(state: State, event: Committed, now: float) -> None:
             job.lane.trials.record(job.team, (job.work.stop - job.work.start) * job.work.unit_items, job.started, now)
     elif job.redo and not job.over:
         _strand_if_hopeless(state, job)
-    if state.turns or state.repairs:
+    # Light jobs are topped up in batches, which is cheaper for everybody.
+    if (state.turns or state.repairs) and not (attempt.light and attempt.worker.light > LIGHT_DEPTH // 2):
         dispatch(state, now)
 
 
@@ -168,17 +173,17 @@ def _measure(attempt: Attempt, event: Ran | Answered, now: float) -> float:
     if attempt.telling:
         worker.credit += witnesses.SAMPLING_BUDGET * seconds
         items = (attempt.stop - attempt.start) * job.work.unit_items
-        job.lane.kind.learn(worker.traits, job.id, items, seconds, event.kernel_seconds)
+        job.lane.kind.learn(worker.traits, job.number, items, seconds, event.kernel_seconds)
         if job.parts and (part := job.parts.get(worker.id)):
-            _follow(part_speed := part.speed or Speed.of(worker.traits), attempt, items, seconds, event.kernel_seconds)
-            part.speed = part_speed
+            part.speed = part.speed or Speed.of(worker.traits)
+            _follow(part.speed, attempt, items, seconds, event.kernel_seconds)
     return seconds
 
 
 def _follow(speed: Speed, attempt: Attempt, items: int, seconds: float, kernel_seconds: float) -> None:
     """The later a chunk is, the more of the past it wipes out, so a slowdown shows at once."""
     horizon = 2 * attempt.expected + speed.overhead
-    speed.add(items, seconds, kernel_seconds, horizon / (horizon + seconds))
+    speed.add(items, seconds, kernel_seconds, horizon / (horizon + max(seconds, attempt.expected)))
     speed.largest = max(speed.largest, attempt.job.lane.kind.speeds[attempt.worker.traits.device].largest)
 
 

@@ -28,12 +28,14 @@ def watch(state: State, now: float) -> None:
         expected = _expected(oldest, worker) + worker.owed
         grace = _COMPILE_SECONDS * oldest.guessed
         worker.stalled = elapsed > _STALL_FACTOR * expected + _STALL_SECONDS + grace
-        if oldest.unfinished != []:
+        # A second run of the oldest may be waiting behind the others, so they too must be accounted for.
+        suspects = [attempt for attempt in worker.queue if attempt.job is oldest.job] if oldest.witnessed else [oldest]
+        if any(attempt.unfinished != [] for attempt in suspects):
             continue
         if oldest.rescuing and oldest.guessed:  # it may be far slower than the winner, and nobody needs its answer
             hung, limit = False, oldest.patience
         else:
-            hung, limit = True, _HANG_FACTOR * max(expected, oldest.patience)
+            hung, limit = True, _HANG_FACTOR * max(expected, *(attempt.patience for attempt in suspects))
         if elapsed > limit + _HANG_SECONDS and now > worker.accused + _REPEAT_SECONDS:
             worker.accused = now
             state.commands.append(Replace(worker.id, oldest.job.id, hung))
@@ -86,14 +88,14 @@ def _race(state: State, attempt: Attempt, remaining: float | None, now: float) -
     assert host is not None
     if job.over or attempt.unfinished is not None or not job.work.repeatable:
         return
-    if remaining is not None and remaining < _TAIL_OVERHEADS * host.traits.overhead:
+    if remaining is not None and (job.next < job.work.stop or remaining < _TAIL_OVERHEADS * host.traits.overhead):
         return
     rivals = [rival.host for rival in job.overlapping(attempt.start, attempt.stop) if rival.unfinished is None]
     if any(rival is not host and not (rival and rival.stalled) for rival in rivals):
         return
     others = [worker for worker in job.able() if not worker.stalled and worker not in rivals]
     if remaining is not None:
-        others = [worker for worker in others if _would_overtake(job, worker, units, remaining)]
+        others = [worker for worker in others if _would_overtake(attempt, worker, remaining)]
     if not others and remaining is None and _should_double(attempt, host, now):
         others = [host]
     if not others:
@@ -106,7 +108,7 @@ def _race(state: State, attempt: Attempt, remaining: float | None, now: float) -
     stop = job.work.fit(attempt.start, attempt.start + min(units, job.most[worker.id]))
     racer, run = state.start_part(job, worker, attempt.start, stop, now)
     job.raced = racer.rescuing = run.scratch = True
-    run.overdue = remaining is None
+    run.overdue = remaining is None or now - host.since > 2 * host.queue[0].expected
     if worker is host:
         attempt.doubled = racer.doubled = True
         racer.telling = False
@@ -127,8 +129,14 @@ def _should_double(attempt: Attempt, host: Worker, now: float) -> bool:
     return now - host.since > max(limit, _DOUBLE_FACTOR * _expected(attempt, host))
 
 
-def _would_overtake(job: Job, worker: Worker, units: int, remaining: float) -> bool:
+def _would_overtake(attempt: Attempt, worker: Worker, remaining: float) -> bool:
+    job, host, units = attempt.job, attempt.host, attempt.stop - attempt.start
     cost = job.cost(worker, units)
     if worker.queue or cost is None or job.most[worker.id] < units:
         return False
+    if host is attempt.worker and (own := job.usual_speed(host)) and (other := job.usual_speed(worker)):
+        # Lateness may lie in the chunk and not in the device, and then a slower one would be later still.
+        items = units * job.work.unit_items
+        if other.cost(items) > 1.5 * own.cost(items):
+            return False
     return 1.5 * (cost + job.setup(worker)) + _TAIL_OVERHEADS * worker.traits.overhead < remaining

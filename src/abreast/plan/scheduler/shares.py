@@ -18,6 +18,8 @@ class Offer(Struct, eq=False):
     worker: Worker
     speed: Speed
     rate: float  # units a second
+    usual_rate: float  # over whole jobs, which a cheap or dear stretch of this one does not sway
+    kernel_rate: float  # likewise, if data moved in no time
     fill: int  # units under which a chunk takes no less time
     begins: float
     earliest: float  # when it could have finished its smallest chunk
@@ -26,20 +28,33 @@ class Offer(Struct, eq=False):
 class Division(Struct):
     offers: list[Offer]  # of those that take part
     seconds: float  # until all have finished
-    rate: float  # theirs together
 
     def share(self, offer: Offer) -> float:
         return offer.rate * (self.seconds - offer.begins)
 
+    def usual_fraction(self, offer: Offer) -> float:
+        """A low estimate. While cheap items keep every device waiting for the host, only kernel times differ."""
+        overall = offer.usual_rate / sum(other.usual_rate for other in self.offers)
+        computing = offer.kernel_rate / sum(other.kernel_rate for other in self.offers)
+        return min(overall, max(computing, overall / 4))
+
 
 def make_offer(job: Job, worker: Worker, speed: Speed, now: float) -> Offer:
     work = job.work
-    unit_seconds = max((speed.compute + speed.moving) * work.unit_items, _SHORTEST_UNIT)
+    unit_seconds = _unit_seconds(job, speed)
     fill = max(1, ceil(speed.compute * speed.width / unit_seconds))
     begins = worker.wait(now) + job.setup(worker) + speed.fixed
     # A job smaller than the device leaves part of it idle, whatever is waiting behind.
-    rate = min(1.0, (work.stop - work.start) / fill) / unit_seconds
-    return Offer(worker, speed, rate, fill, begins, begins + fill * unit_seconds)
+    used = min(1.0, (work.stop - work.start) / fill)
+    usual = job.usual_speed(worker) or speed
+    usual_rate, kernel_rate = used / _unit_seconds(job, usual), used / max(usual.compute, _SHORTEST_UNIT)
+    return Offer(
+        worker, speed, used / unit_seconds, usual_rate, kernel_rate, fill, begins, begins + fill * unit_seconds
+    )
+
+
+def _unit_seconds(job: Job, speed: Speed) -> float:
+    return max((speed.compute + speed.moving) * job.work.unit_items, _SHORTEST_UNIT)
 
 
 def divide(job: Job, offers: list[Offer]) -> Division:
@@ -52,12 +67,12 @@ def divide(job: Job, offers: list[Offer]) -> Division:
         if offer.earliest >= seconds:
             break
         if units <= min(offer.fill, work.stop - job.next):
-            return Division([offer], offer.earliest, offer.rate)
+            return Division([offer], offer.earliest)
         taken.append(offer)
         rate += offer.rate
         head_start += offer.rate * offer.begins
         seconds = max((units + head_start) / rate, offer.earliest)
-    return Division(taken, seconds, rate)
+    return Division(taken, seconds)
 
 
 def choose_team(job: Job, offers: list[Offer]) -> Team | None:

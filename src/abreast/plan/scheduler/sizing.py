@@ -4,7 +4,7 @@ Chunks should be few, since each costs the host time. They should also be short,
 wrong estimate costs little; several to a job, so that transfers overlap kernels; and ever smaller toward the end.
 """
 
-from math import ceil, sqrt
+from math import ceil, inf, sqrt
 
 from abreast.plan.events import Traits
 from abreast.plan.scheduler.shares import Division, Offer
@@ -12,7 +12,7 @@ from abreast.plan.scheduler.state import Job, Worker
 
 OVERLAP_BYTES = 1 << 20  # the least that is worth a chunk of its own for the sake of overlap
 
-_TURN_SECONDS = 0.025
+TURN_SECONDS = 0.025
 _GROWTH = 8  # times the largest chunk measured
 _SHARE_PARTS = 4  # a chunk is at most this fraction of what its worker has left to do
 _JOB_PARTS = 24  # and of all that it does, since the job's cost may lie in a few of its units
@@ -22,7 +22,7 @@ _CPU_HANDICAP = 1000  # how much slower than a GPU a CPU is taken to be, until i
 def turn_seconds(job: Job, traits: Traits) -> float:
     """The longest that a chunk should take. It is longer where the host could not keep up, or chunks cost much."""
     return max(
-        _TURN_SECONDS,
+        TURN_SECONDS,
         traits.overhead * max(50, 4 * len(job.most)),
         20 * job.work.chunk_bytes / traits.bandwidth,
     )
@@ -31,14 +31,19 @@ def turn_seconds(job: Job, traits: Traits) -> float:
 def has_room(job: Job, worker: Worker) -> bool:
     """A second attempt hides the gap after the first. More are only for chunks so short that gaps would remain."""
     traits = worker.traits
-    return worker.heavy < traits.depth and (len(worker.queue) < 2 or worker.backlog < 2 * turn_seconds(job, traits))
+    return worker.heavy < traits.depth and (len(worker.queue) < 2 or worker.backlog < 1.5 * turn_seconds(job, traits))
 
 
-def is_early(offer: Offer, division: Division) -> bool:
-    """Whether to wait and see, before binding more of a shared job to a worker whose kernels already run end to end."""
+def is_early(job: Job, offer: Offer, division: Division) -> bool:
+    """Whether to wait and see before binding more of a shared job to a worker, which may prove to be the wrong one."""
     worker, speed = offer.worker, offer.speed
-    shared = len(division.offers) > 1
-    return shared and len(worker.queue) >= 2 and speed.compute > speed.moving and worker.backlog > division.seconds / 8
+    if len(division.offers) == 1 or len(worker.queue) < 2:
+        return False
+    if speed.compute > speed.moving and worker.backlog > division.seconds / 8:
+        return True  # its kernels already run end to end
+    bound = sum(attempt.stop - attempt.start for attempt in worker.queue if attempt.job is job)
+    total = (job.work.stop - job.work.start) * len(job.lane.jobs)
+    return len(worker.queue) > 2 and bound > division.usual_fraction(offer) * total / 8
 
 
 def probe_units(job: Job, worker: Worker, able: list[Worker]) -> int:
@@ -60,15 +65,20 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     part = job.parts.get(worker.id)
     # The first chunks are short: nothing overlaps their upload, and the speed was measured on another job.
     ramp = 4 if part is None else 2 if part.chunks == 1 else 1
-    fixed_units = offer.rate * (traits.overhead + work.chunk_bytes / traits.bandwidth)
+    rate = min(offer.rate, 4 * offer.usual_rate)  # a cheap stretch may end anywhere
+    fixed_units = min(rate, offer.usual_rate, _pooled_rate(job, division)) * (
+        traits.overhead + work.chunk_bytes / traits.bandwidth
+    )
 
-    units = offer.rate * turn_seconds(job, traits) / ramp
+    units = rate * turn_seconds(job, traits) / ramp
     if len(division.offers) > 1:
-        balanced = min(share / _SHARE_PARTS, total * len(job.lane.jobs) * offer.rate / division.rate / _JOB_PARTS)
+        behind = total * (len(job.lane.jobs) - 1)
+        usual = division.usual_fraction(offer) * min((left + behind) / _SHARE_PARTS, (total + behind) / _JOB_PARTS)
+        balanced = min(share / _SHARE_PARTS, usual)
         # The tail costs time in proportion to its chunks' size, and the host in proportion to their number.
         units = min(units, max(balanced, fixed_units * max(4, len(division.offers))))
     if work.unit_bytes:
-        units = min(units, _overlapping_units(job, share, ramp))
+        units = min(units, _overlapping_units(job, traits, share, ramp))
 
     wave = ceil(traits.width / work.unit_items)
     units = max(units, work.least, min(wave, share) if traits.hosted else offer.fill)
@@ -82,9 +92,17 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     return max(1, min(ceil(min(units, grown)), job.most[worker.id]))
 
 
-def _overlapping_units(job: Job, share: float, ramp: int) -> float:
+def _pooled_rate(job: Job, division: Division) -> float:
+    """Units a second of all workers together. One that seems faster than this has only met cheap units."""
+    speeds = [job.usual_speed(offer.worker) or offer.speed for offer in division.offers]
+    seconds = sum(speed.seconds for speed in speeds) * job.work.unit_items
+    return len(speeds) * sum(speed.items for speed in speeds) / seconds if seconds else inf
+
+
+def _overlapping_units(job: Job, traits: Traits, share: float, ramp: int) -> float:
     """The pipeline's ends cost one chunk's time, and each chunk a fixed time: a square root minimises their sum."""
     work = job.work
     steady = sqrt((work.stop - work.start) * work.unit_bytes * OVERLAP_BYTES / 2)
     tapered = min(steady / ramp, max(share * work.unit_bytes / 2, steady / 4))
-    return max(tapered, OVERLAP_BYTES, 16 * work.chunk_bytes) / work.unit_bytes
+    worthwhile = min(steady, 2 * traits.overhead * traits.bandwidth)
+    return max(tapered, worthwhile, OVERLAP_BYTES, 16 * work.chunk_bytes) / work.unit_bytes

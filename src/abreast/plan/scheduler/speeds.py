@@ -35,6 +35,7 @@ class Speed(Struct, gc=False):
     job: int = -1  # the last to be measured
     seen: float = 0.0  # the kind's `clock` at that time
     trust: float = _FIRST_TRUST
+    on_trial: bool = False  # whether its next chunk was given only to see if it has got faster
 
     @staticmethod
     def of(traits: Traits) -> "Speed":
@@ -79,7 +80,8 @@ class Kind(Struct, gc=False):
             speed = self.speeds[traits.device] = Speed.of(traits)
         elif job > speed.job:
             keep = 0.4
-            if self.clock > speed.seen:
+            if speed.on_trial:
+                speed.on_trial = False
                 if seconds < speed.cost(items) / 2:
                     keep, speed.trust = 0.0, _FIRST_TRUST
                 elif speed.trust < _FULL_TRUST:
@@ -91,6 +93,10 @@ class Kind(Struct, gc=False):
 
     def is_stale(self, speed: Speed, trial_seconds: float) -> bool:
         return self.clock - speed.seen > speed.trust * trial_seconds
+
+    def begin_trial(self, traits: Traits) -> None:
+        speed = self.speeds[traits.device]
+        speed.seen, speed.on_trial = self.clock, True
 
 
 class Recent(Generic[Value]):

@@ -70,6 +70,7 @@ class Lane(Struct, eq=False):
     workers: tuple[Worker, ...]
     jobs: OrderedDict[int, Job] = field(default_factory=OrderedDict)  # those with units never handed out
     trials: Trials = field(default_factory=Trials)
+    spent: float = 0.0  # expected seconds of the attempts of its present turn
     listed: bool = False  # whether it is in `State.turns`
 
 
@@ -90,6 +91,7 @@ class Redo(Struct):
 
 class Job(Struct, eq=False):
     id: int
+    number: int  # in the order of submission
     work: Work
     lane: Lane
     most: Mapping[int, int]  # as in `Work`, less the excused, and lower where memory ran out
@@ -107,6 +109,9 @@ class Job(Struct, eq=False):
         part = self.parts.get(worker.id)
         if part is not None and part.speed is not None:
             return part.speed
+        return self.usual_speed(worker)
+
+    def usual_speed(self, worker: Worker) -> Speed | None:
         return self.lane.kind.speeds.get(worker.traits.device)
 
     def cost(self, worker: Worker, units: int) -> float | None:
@@ -143,6 +148,7 @@ class Attempt(Struct, eq=False):
     host: Worker | None = None  # whose queue it is in; None once it has answered
     witness: Worker | None = None  # another worker, until the attempt moves to its queue
     witness_seconds: float = 0.0
+    witnessed: bool = False  # by any worker, its own too
     telling: bool = True  # whether its time says something about its worker's speed
     rescuing: bool = False
     unfinished: list[Range] | None = None  # once it has lost a race: its units that no other has answered
@@ -161,6 +167,8 @@ class State:
         self.random = Random(seed)
         self.kinds: Recent[Kind] = Recent(_REMEMBERED)
         self.lanes: Recent[Lane] = Recent(_REMEMBERED)
+        self._latest: tuple[Work, Lane] | None = None
+        self.jobs_made = 0
         self._attempts_made = 0
 
     def worker(self, number: int) -> Worker:
@@ -169,12 +177,15 @@ class State:
         return self.workers[number]
 
     def lane(self, work: Work) -> Lane:
+        if self._latest is not None and self._latest[0] is work:
+            return self._latest[1]
         doubled = work.verify == "full"
         key = (work.kind, doubled, ((work.stop - work.start) * work.unit_items).bit_length(), *work.most)
         lane = self.lanes.get(key)
         if lane is None:
             kind = self.kinds.get(key[:2]) or self.kinds.put(key[:2], Kind())
             lane = self.lanes.put(key, Lane(kind, tuple(map(self.worker, work.most))))
+        self._latest = work, lane
         return lane
 
     def start(
@@ -185,6 +196,7 @@ class State:
         expected = UNKNOWN_SECONDS if cost is None else cost
         attempt = self.attempts[number] = Attempt(number, job, worker, start, stop, now, expected, cost is None, light)
         job.attempts.append(attempt)
+        job.lane.spent += expected
         worker.enqueue(attempt, now)
         if light:
             worker.light += 1
@@ -194,13 +206,15 @@ class State:
         self.commands.append(run)
         return attempt, run
 
-    def start_part(self, job: Job, worker: Worker, start: int, stop: int, now: float) -> tuple[Attempt, Run]:
+    def start_part(
+        self, job: Job, worker: Worker, start: int, stop: int, now: float, light: bool = False
+    ) -> tuple[Attempt, Run]:
         """Like `start`, for a chunk that may not be the job's only one."""
         cost = job.cost(worker, stop - start)
         if cost is not None:
             cost += job.setup(worker)
         job.parts.setdefault(worker.id, Part()).chunks += 1
-        return self.start(job, worker, start, stop, cost, now)
+        return self.start(job, worker, start, stop, cost, now, light)
 
     def end(self, attempt: Attempt) -> None:
         del self.attempts[attempt.id]

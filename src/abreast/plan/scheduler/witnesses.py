@@ -5,6 +5,7 @@ from abreast.plan.scheduler.state import UNKNOWN_SECONDS, Attempt, Job, Part, St
 
 SAMPLING_BUDGET = 0.01  # of a worker's time
 _SAMPLE_ITEMS = 64
+_OVERHEADS = 4  # a sample costs the host two runs and a comparison, and leaves a ragged chunk behind
 _DEARER = 10  # another device's opinion is worth this many times the price of a worker's own
 
 
@@ -14,16 +15,16 @@ def sample_units(job: Job) -> int:
 
 def can_pay(worker: Worker, cost: float) -> bool:
     """Whether the worker has saved up for a sample that takes it `cost` seconds to run."""
-    return worker.credit > worker.thrift * (cost + 2 * worker.traits.overhead)
+    return worker.credit > worker.thrift * (cost + _OVERHEADS * worker.traits.overhead)
 
 
 def add_sample(state: State, attempt: Attempt, run: Run, job_seconds: float, now: float) -> None:
     """Prefers another worker, unless that would hold up a job that has about `job_seconds` to go."""
     job, worker, units = attempt.job, attempt.worker, attempt.stop - attempt.start
-    own_price = attempt.expected + 2 * worker.traits.overhead
+    own_price = attempt.expected + _OVERHEADS * worker.traits.overhead
 
     def price(other: Worker) -> float:
-        return job.setup(other) + (job.cost(other, units) or 0.0) + 2 * other.traits.overhead
+        return job.setup(other) + (job.cost(other, units) or 0.0) + _OVERHEADS * other.traits.overhead
 
     def is_affordable(other: Worker) -> bool:
         if job.speed(other) is None:  # it would have to compile the kernel, unless it is at that already
@@ -64,7 +65,7 @@ def _others(attempt: Attempt) -> list[Worker]:
 
 
 def _assign(attempt: Attempt, run: Run, witness: Worker) -> None:
-    run.witness = witness.id
+    run.witness, attempt.witnessed = witness.id, True
     if witness is not attempt.worker:
         job = attempt.job
         attempt.witness = witness
