@@ -72,6 +72,7 @@ class CudaArray:
         ("char", np.int64(-128), b"\x80"),
         ("ulong", 2**64 - 1, b"\xff" * 8),
         ("int2", [1, -2], struct.pack("2i", 1, -2)),
+        ("short3", (1, 2, 3), struct.pack("4h", 1, 2, 3, 0)),
         ("float2", 1 + 2j, struct.pack("2f", 1, 2)),
         ("float3", np.arange(3), struct.pack("4f", 0, 1, 2, 0)),
         ("float3", np.array((1, 2, 3, 0), "f4,f4,f4,f4"), struct.pack("4f", 1, 2, 3, 0)),

@@ -5,6 +5,7 @@ through its rows and elements. `pieces` breaks a block into a few parts that are
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -83,6 +84,7 @@ def _repeat(inner: Order, size: int, stride: int) -> Order:
     return Rows(size, stride, inner)
 
 
+@lru_cache(256)
 def _element_order(dtype: np.dtype[Any]) -> Order:
     swapped = sorted({(at, each.itemsize) for at, each in scalars_of(dtype) if not each.isnative})
     stretches: list[tuple[int, int, Order]] = []

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ def accepts(layout: Layout, dtype: DType) -> bool:
     return layout.element is not None and _kind(dtype) == _kind(np.dtype(layout.element))
 
 
+@lru_cache(256)
 def same_layout(layout: Layout, dtype: DType) -> bool:
     """Whether a record has the C type's size, and its numbers in the same places. It may name the padding too."""
     if dtype.itemsize != layout.size or dtype.hasobject:

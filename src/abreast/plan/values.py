@@ -36,25 +36,27 @@ def describe(value: object) -> str:
 
 def packer(layout: Layout, subject: str) -> Callable[[Any], bytes]:
     """The conversion for one parameter. `subject` opens each refusal, as in "saxpy: a"."""
-    if not isinstance(layout.element, str) or layout.count > 1:
+    if not isinstance(layout.element, str):
         return lambda value: _pack(value, layout, subject)
-    scalar = np.dtype(layout.element)
+    scalar, lanes = np.dtype(layout.element), layout.count
     plain = _REALS if scalar.kind == "f" else _INTEGERS
-    pack = struct.Struct(_format(scalar)).pack
+    pack = struct.Struct(f"={lanes}{_format(scalar)}{layout.size - lanes * scalar.itemsize}x").pack
 
-    def pack_number(value: Any) -> bytes:
-        if type(value) in plain:
-            try:
+    def pack_quickly(value: Any) -> bytes:
+        try:
+            if type(value) in plain:
                 return pack(value)
-            except (struct.error, OverflowError):
-                pass
-        return _pack_number(value, scalar, layout.name, subject)
+            if lanes > 1 and type(value) is tuple and plain.issuperset(map(type, value)):
+                return pack(*value)
+        except (struct.error, OverflowError):
+            pass
+        return _pack(value, layout, subject)
 
-    return pack_number
+    return pack_quickly
 
 
 def _format(scalar: DType) -> str:
-    return "=" + _FORMATS[f"{scalar.kind}{scalar.itemsize}"]
+    return _FORMATS[f"{scalar.kind}{scalar.itemsize}"]
 
 
 def _pack(value: Any, layout: Layout, subject: str) -> bytes:
@@ -130,7 +132,7 @@ def _pack_number(value: Any, scalar: DType, type_name: str, subject: str) -> byt
     try:
         converted = float(number) if scalar.kind == "f" else int(number)
         if not (is_finite and abs(converted) == math.inf):
-            return struct.pack(_format(scalar), converted)
+            return struct.pack("=" + _format(scalar), converted)
     except (struct.error, OverflowError):
         pass
     limits = np.finfo(scalar) if scalar.kind == "f" else np.iinfo(scalar)
