@@ -91,12 +91,12 @@ def lay_out(signature: Signature, bounded: frozenset[int], prints: bool) -> tupl
         layout = parameter.layout
         if parameter.space == "local":
             add(f"argument.{index}", "i32", "I", 4)
-            add(f"span.{index}", "i32", "I", 4)
+            add(f"local_bytes.{index}", "i32", "I", 4)
         elif parameter.space != "private":
             add(f"argument.{index}", "ptr")
             if index in bounded:
                 add(f"low.{index}", "i64")
-                add(f"span.{index}", "i64")
+                add(f"high.{index}", "i64")
         elif isinstance(layout.element, str) and layout.count == 1:
             type = _SCALARS.get(layout.element, f"i{8 * layout.size}")
             add(f"argument.{index}", type, f"{layout.size}s", layout.size)
@@ -157,7 +157,7 @@ class Packer:
             else:
                 values.append(addresses[argument.memory] + argument.base)
                 if index in bounded:
-                    values += (argument.low, max(argument.high - argument.low, 0))
+                    values += (argument.low, argument.high)
         if self._prints:
             values.append(printed)
         return self._pack(*values), local_bytes

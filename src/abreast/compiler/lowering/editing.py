@@ -1,10 +1,14 @@
 """Small tools for rewriting a function, which every step of lowering uses."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from abreast.compiler import ir
+from abreast.compiler import ir, sites
 from abreast.compiler.ir.model import unescape
+
+DIVISIONS = ("sdiv", "udiv", "srem", "urem")
+_SYNCHRONISING = re.compile(r"barrier|\w*mem_fence|async_\w+|wait_group_events")
 
 
 class Editor:
@@ -19,7 +23,11 @@ class Editor:
         self._pending: list[ir.Instruction] = []
 
     def do(self, text: str) -> None:
-        self._pending.append(ir.parse_instruction(text, self.module))
+        self.add(ir.parse_instruction(text, self.module))
+
+    def unmake(self) -> ir.Instruction:
+        """The last instruction made, for the caller to place."""
+        return self._pending.pop()
 
     def add(self, instruction: ir.Instruction) -> None:
         self._pending.append(instruction)
@@ -47,16 +55,17 @@ class Editor:
 
     def prepend(self) -> None:
         """Puts what has been made at the start of the function."""
-        self.function.blocks[0].instructions[:0] = self._pending
-        self._pending = []
+        entry = self.function.blocks[0]
+        # An inlined call splits the block, and LLVM keeps in registers only what the entry block allocates.
+        entry.instructions = sorted(self.take() + entry.instructions, key=lambda each: each.opcode != "alloca")
 
     def rewrite(self, visit: Callable[[ir.Instruction], bool | None]) -> None:
         """Puts what `visit` makes before the instruction that it was given, which is dropped if it returns True."""
         for block in self.function.blocks:
             for instruction in block.instructions:
                 if not visit(instruction):
-                    self._pending.append(instruction)
-            block.instructions, self._pending = self._pending, []
+                    self.add(instruction)
+            block.instructions = self.take()
 
     def text(self) -> str:
         return "\n".join([str(self.module), *self.support, ""])
@@ -65,6 +74,13 @@ class Editor:
 def symbol(name: str) -> str:
     """A global's name as the source spells it."""
     return unescape(name[1:].strip('"')).decode(errors="replace")
+
+
+def synchronises(instruction: ir.Instruction) -> bool:
+    """Whether, through this instruction of a kernel, an item may learn what another has done."""
+    if _SYNCHRONISING.fullmatch(sites.builtin_name(instruction.callee)):
+        return True
+    return any(site.atomic or site.volatile for site in sites.accesses(instruction))
 
 
 def tainted(function: ir.Function, sources: Iterable[str]) -> set[str]:

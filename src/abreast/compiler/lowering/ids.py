@@ -5,7 +5,8 @@ from collections.abc import Callable
 from abreast.compiler import ir
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.sites import builtin_name
-from abreast.compiler.unit import Fault, Triple
+from abreast.compiler.unit import Fault
+from abreast.geometry import Triple
 
 PURE = "nounwind willreturn nosync speculatable memory(none)"
 

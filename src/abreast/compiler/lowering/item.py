@@ -7,8 +7,9 @@ from typing import Literal
 from abreast.compiler import builtins, frame, ir, sites
 from abreast.compiler.frame import Convention
 from abreast.compiler.lowering import ids, llvm, local_memory, printing
-from abreast.compiler.lowering.editing import Editor, symbol
-from abreast.compiler.lowering.guards import FAULT, Guards
+from abreast.compiler.lowering.bounds import FAULT
+from abreast.compiler.lowering.editing import Editor, symbol, synchronises
+from abreast.compiler.lowering.guards import Guards
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.unit import Fault, Parameter, Signature, Unit, Variant
 from abreast.errors import CompileError
@@ -27,8 +28,8 @@ _SPELLINGS: dict[TargetName, dict[str, str]] = {
     "cuda": {"addrspace(2)": "addrspace(1)", "addrspace(4)": "", 'syncscope("workgroup")': 'syncscope("block")'},
     "amdgcn": {"addrspace(2)": "addrspace(4)", "addrspace(4)": ""},
 }
+_READ_ONLY = "noalias readonly"
 _PORTABLE = {"spir_func": "", 'target("spirv.Event")': "ptr"}
-_SYNCHRONISING = re.compile(r"barrier|\w*mem_fence|atom(ic)?_\w+|async_\w+|wait_group_events")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Target:
     name: TargetName
     triple: str
     data_layout: str
+    hoists_checks: bool = False  # whether it pays to keep branches out of loops, at the cost of a copy of each
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def lower(unit: Unit, name: str, variant: Variant, target: Target) -> Lowered:
     if variant.reports_faults:
         guards.check_own_memory()
     promises = {} if variant.aliased else _promises(editor.function, found)
+    if target.hoists_checks:
+        guards.hoist({index for index, promise in promises.items() if promise == _READ_ONLY})
     guards.insert(variant.reports_faults)
     printed = printing.replace_calls(editor)
     ids.replace_calls(editor, faults.number)
@@ -118,15 +122,11 @@ def _extract(unit: Unit, name: str) -> Editor:
 
 def _promises(function: ir.Function, found: list[sites.Site]) -> dict[int, str]:
     """What LLVM may assume of each array, given that no other parameter writes its bytes."""
-    if any(site.foreign and site.pointer.type.space == 1 and not site.parameters for site in found):
-        return {}
     written = {index for site in found if site.writing or site.volatile for index in site.parameters}
-    # `noalias` would also tell LLVM that no other work-item touches the array across a barrier or an atomic.
-    shared = any(site.volatile or site.atomic for site in found) or any(
-        _SYNCHRONISING.fullmatch(sites.builtin_name(each.callee)) for each in function.instructions() if each.callee
-    )
+    # `noalias` would also tell LLVM that no other item touches the array across a barrier or an atomic.
+    of_written = "" if any(map(synchronises, function.instructions())) else "noalias"
     arrays = [index for index, each in enumerate(function.arguments) if each.type.space in sites.ARRAY_SPACES]
-    return {index: "noalias readonly" if index not in written else "" if shared else "noalias" for index in arrays}
+    return {index: of_written if index in written else _READ_ONLY for index in arrays}
 
 
 def _take_fields(
@@ -143,8 +143,8 @@ def _take_fields(
             argument = ir.Argument(
                 ir.pointer_type(1) if kind == "printed" else ir.parse_type(each.type), field(each.name)
             )
-            if kind == "span" and each.type == "i32":
-                editor.value(f"zext {argument.value} to i64", field(f"local_span.{number}"))
+            if kind == "local_bytes":
+                editor.value(f"zext {argument.value} to i64", field(f"high.{number}"))
         arguments.append(argument)
     editor.function.arguments = arguments
 

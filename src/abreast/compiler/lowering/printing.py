@@ -7,7 +7,7 @@ from abreast.compiler.lowering.ids import field
 from abreast.compiler.printf import BUFFER_BYTES, HEADER_BYTES, RECORD_HEAD_BYTES, Argument, Printing
 
 _CONSTANT_SPACE = 2
-_CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q", "half": "e", "float": "f", "double": "d"}
+_CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q", "i128": "q", "half": "e", "float": "f", "double": "d"}
 _BUFFER = "ptr addrspace(1)"
 
 
@@ -33,6 +33,8 @@ def replace_calls(editor: Editor) -> Printing:
                 operand = _string_offset(editor, operand, spans)
             elif operand.type.kind == "pointer":
                 operand = editor.value(f"ptrtoint {operand} to i64")
+            elif operand.type.scalar.bits > 64:  # `long long`, which the author takes for 64 bits
+                operand = editor.value(f"trunc {operand} to i64")
             values.append(operand)
         name = f"@abreast.printf.{numbers[call]}"
         editor.need(_appender(name, [value.type for value in values], layouts[call], longest))

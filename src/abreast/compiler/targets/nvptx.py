@@ -10,8 +10,8 @@ from llvmlite.binding import set_option
 from abreast.compiler import ir, uniformity
 from abreast.compiler.frame import LOCAL_ALIGNMENT, Convention
 from abreast.compiler.lowering import ITEM, Target, llvm, lower, lower_for_export
+from abreast.compiler.lowering.bounds import FAULT
 from abreast.compiler.lowering.editing import Editor, tainted
-from abreast.compiler.lowering.guards import FAULT
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.targets import gpu
 from abreast.compiler.unit import Unit, Variant
@@ -21,6 +21,7 @@ TRIPLE = "nvptx64-nvidia-cuda"
 MOST_STATIC_LOCAL_BYTES = 48 << 10
 
 _BARRIER = "@abreast.barrier"
+_ONE = "1.000000e+00"
 _GLOBAL = "ptr addrspace(1)"
 _WATCH = [
     ir.Argument(ir.pointer_type(1), "%watch.claim"),
@@ -78,14 +79,14 @@ class Machine(NamedTuple):
 
     @property
     def target(self) -> Target:
-        return Target("cuda", TRIPLE, str(self.llvm.target_data))
+        return Target("cuda", TRIPLE, str(self.llvm.target_data), hoists_checks=True)
 
 
 def kernel(unit: Unit, name: str, variant: Variant, entry: str, machine: Machine) -> tuple[str, Convention, bool]:
     """The PTX of a kernel that runs one box, its convention, and whether it can fault."""
     lowered = lower(unit, name, variant, machine.target)
     convention = lowered.convention
-    editor = _open(lowered.ir, entry)
+    editor = _open(unit, lowered.ir, entry)
     counted = _barriers_to_count(editor.function, convention.can_fault)
     watched = convention.can_fault or bool(counted)
     if watched:
@@ -101,13 +102,13 @@ def program(unit: Unit, machine: Machine) -> str:
     texts = []
     for name, signature in unit.kernels.items():
         gpu.check_export(signature, MOST_STATIC_LOCAL_BYTES)
-        editor = _open(lower_for_export(unit, name, machine.target, local_offsets=True), name)
+        editor = _open(unit, lower_for_export(unit, name, machine.target, local_offsets=True), name)
         _replace_thin_calls(editor, {})
         texts.append(editor.text())
     return _assemble(gpu.join(texts, machine.target), list(unit.kernels), machine)
 
 
-def _open(text: str, entry: str) -> Editor:
+def _open(unit: Unit, text: str, entry: str) -> Editor:
     module = ir.parse(text)
     function = module.functions[f"@{ITEM}"]
     function.name, function.flags = f"@{entry}", ["ptx_kernel"]
@@ -116,7 +117,43 @@ def _open(text: str, entry: str) -> Editor:
         if bytes_given := gpu.bytes_passed(argument):
             argument.attributes = f"byval({bytes_given.type}) align {bytes_given.alignment}"
     gpu.scope_atomics(function, "device")
-    return Editor(module, function, "%nvptx")
+    editor = Editor(module, function, "%nvptx")
+    if "-cl-fp32-correctly-rounded-divide-sqrt" not in unit.options:
+        _approximate(editor)
+    return editor
+
+
+def _approximate(editor: Editor) -> None:
+    """Divides floats and takes their roots to within the ulps that OpenCL allows, as NVIDIA's own compiler does."""
+    definitions = editor.function.definitions()
+
+    def is_root(instruction: ir.Instruction | None) -> bool:
+        return instruction is not None and instruction.callee.startswith("@llvm.sqrt.")
+
+    def visit(instruction: ir.Instruction) -> bool:
+        type, operands = instruction.type, instruction.operands
+        if type.scalar.text != "float" or "afn" in instruction.flags or "fast" in instruction.flags:
+            return False
+        if is_root(instruction):
+            operation = "sqrt.approx.f"
+        elif instruction.opcode != "fdiv":
+            return False
+        elif operands[0].text == _ONE and is_root(root := definitions.get(operands[1].text)) and root:
+            operation, operands = "rsqrt.approx.f", root.operands
+        else:
+            operation = "div.full"
+
+        def apply(scalars: list[ir.Value]) -> ir.Value:
+            return editor.value(f"call float @llvm.nvvm.{operation}({', '.join(map(str, scalars))})")
+
+        result = ir.Value(type, "poison") if type.kind == "vector" else apply(operands)
+        for lane in range(type.count if type.kind == "vector" else 0):
+            scalar = apply([editor.value(f"extractelement {each}, i32 {lane}") for each in operands])
+            result = editor.value(f"insertelement {result}, {scalar}, i32 {lane}")
+        editor.alias(instruction.name, result)
+        return True
+
+    editor.rewrite(visit)
 
 
 def _ask(editor: Editor, what: str, dimension: int) -> ir.Value:

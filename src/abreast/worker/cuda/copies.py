@@ -14,8 +14,8 @@ from abreast.worker.cuda.driver import Handle, check
 from abreast.worker.cuda.kernel import Kernel
 
 KERNEL_AXES = 4
-_NARROW_BYTES = 512  # a copy engine takes about as long over any shorter run
-_FEW_RUNS = 1024
+_NARROW_BYTES = 128  # a copy engine takes about as long over any shorter run
+_FEW_RUNS = 4096
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4"}
 _SOURCE = Path(__file__).with_name("copy.cl")
 

@@ -104,7 +104,7 @@ class Gpu(Backend[int, Kernel, Handle, Event]):
         kernel.close()
 
     def listings(self, kernel: Kernel) -> dict[str, str]:
-        return {"kernel.ptx": kernel.code.ptx.decode()}
+        return {"kernel.ptx": kernel.code.ptx.decode(), "kernel.cubin.hex": kernel.machine_code().hex("\n", -32)}
 
     def stream(self) -> Handle:
         return check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))

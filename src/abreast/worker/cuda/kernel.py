@@ -54,6 +54,17 @@ class Kernel:
         for module in self._modules:
             check(cu.cuModuleUnload(module))
 
+    def machine_code(self) -> bytes:
+        """The cubin that the driver makes of the PTX, which NVIDIA's `nvdisasm` reads."""
+        text, link = self.code.ptx + b"\0", check(cu.cuLinkCreate(0, [], []))
+        try:
+            check(cu.cuLinkAddData(link, cu.CUjitInputType.CU_JIT_INPUT_PTX, text, len(text), b"kernel", 0, [], []))
+            result = cu.cuLinkComplete(link)
+            check(result)
+            return ctypes.string_at(*result[1:])
+        finally:
+            cu.cuLinkDestroy(link)
+
     def start(
         self, stream: Handle, step: Launch, addresses: Mapping[int, int], watch: bytes = b"", printed: int = 0
     ) -> None:

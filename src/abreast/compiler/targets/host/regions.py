@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from abreast.compiler import ir
 from abreast.compiler.ir import Block, Instruction, Value
 from abreast.compiler.lowering.editing import Editor
-from abreast.compiler.lowering.guards import FAULT
+from abreast.compiler.lowering.bounds import FAULT
 from abreast.compiler.targets.host.scratch import BASE, LANE, Scratch
 from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity
 

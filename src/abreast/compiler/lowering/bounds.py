@@ -1,0 +1,132 @@
+"""Where an access is, and whether that lies within the memory that it belongs to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from abreast.compiler import ir
+from abreast.compiler.lowering import local_memory
+from abreast.compiler.lowering.editing import Editor
+from abreast.compiler.sites import Site
+from abreast.compiler.unit import Fault
+
+FAULT = "@abreast.fault"
+ZERO = ir.integer(ir.I64, 0)
+
+_REQUIRE = f"""
+declare void {FAULT}(i32, i64) noreturn nounwind cold memory(inaccessiblemem: readwrite)
+define internal void @abreast.require(i1 %holds, i32 %code, i64 %detail) alwaysinline {{
+  br i1 %holds, label %passed, label %failed
+passed:
+  ret void
+failed:
+  call void {FAULT}(i32 %code, i64 %detail)
+  unreachable
+}}"""
+_HUGE = 1 << 40  # no array has this many elements, and a product with an element's size can't wrap
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Memory that an access may stay within: from `pointer + low` up to `pointer + high`."""
+
+    pointer: ir.Value
+    low: str
+    high: str
+    parameter: int = -1
+    variable: str = ""
+
+
+Term = tuple[ir.Value, int]  # a signed index, and the bytes that it counts in
+
+
+@dataclass
+class Check:
+    """An access at `root` plus the sum of `terms`, which must lie within one of `extents`."""
+
+    site: Site
+    root: ir.Value
+    terms: tuple[Term, ...]
+    extents: tuple[Extent, ...]
+
+    def substitute(self, new: Callable[[ir.Value], ir.Value]) -> None:
+        """Follows an edit that renames values."""
+        count, stride = self.site.count, self.site.stride
+        self.site = replace(self.site, count=count and new(count), stride=stride and new(stride))
+        self.root, self.terms = new(self.root), tuple((new(index), scale) for index, scale in self.terms)
+
+
+class Bounds:
+    """Writes the code of checks."""
+
+    def __init__(self, editor: Editor, number: Callable[[Fault], int]) -> None:
+        """`number` gives a fault its code."""
+        self._editor = editor
+        self._number = number
+
+    @property
+    def any_required(self) -> bool:
+        return _REQUIRE in self._editor.support
+
+    def require(self, holds: ir.Value, code: ir.Value, detail: ir.Value = ZERO) -> None:
+        self._editor.need(_REQUIRE)
+        self._editor.do(f"call void @abreast.require({holds}, {code}, {detail})")
+
+    def code(self, fault: Fault) -> ir.Value:
+        return ir.integer(ir.I32, self._number(fault))
+
+    def code_of(self, site: Site, extent: Extent | None) -> ir.Value:
+        parameter, variable = (extent.parameter, extent.variable) if extent else (-1, "")
+        place = self._editor.module.place(site.instruction)
+        return self.code(Fault("bounds", place, (0, 0, 0), parameter, 0, site.writing, variable))
+
+    def offset(self, terms: tuple[Term, ...] | list[Term]) -> ir.Value:
+        editor, total = self._editor, ZERO
+        for index, scale in terms:
+            product = editor.value(f"mul {editor.widen(index, 'sext')}, {scale}")
+            total = editor.value(f"add {total}, {product.text}")
+        return total
+
+    def last(self, site: Site, extent: Extent) -> ir.Value:
+        """The highest offset at which the access may start."""
+        return self._editor.value(f"sub i64 {extent.high}, {self._size(site).text}")
+
+    def inside(self, site: Site, extent: Extent, offset: ir.Value) -> ir.Value:
+        make = self._editor.value
+        above = make(f"icmp sge {offset}, {extent.low}")
+        return make(f"and {above}, {make(f'icmp sle {offset}, {self.last(site, extent).text}').text}")
+
+    def check(self, check: Check) -> None:
+        make, site, start = self._editor.value, check.site, self.offset(check.terms)
+        holds = ir.Value(ir.I1, "false") if site.count is None else make(f"icmp eq {site.count}, 0")
+        blamed: tuple[ir.Value, ...] = ()
+        for extent in check.extents:
+            offset = start
+            if check.root != extent.pointer:
+                here, base = make(f"ptrtoint {check.root} to i64"), make(f"ptrtoint {extent.pointer} to i64")
+                offset = make(f"add {make(f'sub {here}, {base.text}')}, {start.text}")
+            holds = make(f"or {holds}, {self.inside(site, extent, offset).text}")
+            # Of several arrays that the pointer may come from, the nearest is the one that was meant.
+            beyond = make(f"sub {offset}, {extent.high}")
+            distance = make(f"call i64 @llvm.smax.i64({beyond}, {make(f'sub i64 {extent.low}, {offset.text}')})")
+            suspect = (self.code_of(site, extent), offset, distance)
+            if blamed:
+                nearer = make(f"icmp slt {distance}, {blamed[2].text}")
+                blamed = tuple(make(f"select {nearer}, {new}, {old}") for new, old in zip(suspect, blamed, strict=True))
+            else:
+                blamed = suspect
+        self.require(holds, *(blamed[:2] or (self.code_of(site, None), start)))
+
+    def _size(self, site: Site) -> ir.Value:
+        """The bytes from an access's first to its last."""
+        editor, make = self._editor, self._editor.value
+        if site.count is None:
+            return ir.integer(ir.I64, site.size or 1)
+
+        def capped(number: ir.Value) -> ir.Value:
+            return make(f"call i64 @llvm.umin.i64({editor.widen(number)}, i64 {_HUGE})")
+
+        count = capped(site.count)
+        if site.stride is not None and site.pointer.type.space != local_memory.SPACE:
+            steps = make(f"call i64 @llvm.umul.fix.sat.i64({make(f'sub {count}, 1')}, {site.stride}, i32 0)")
+            count = make(f"add {capped(steps)}, 1")
+        return make(f"mul {count}, {site.size}")

@@ -1,0 +1,317 @@
+"""Gives a counted loop that has checks a second version, without them, which runs when that is known to be safe.
+
+A branch before each load stops a GPU from overlapping the loads of several turns, and that made SpMV four times
+slower. So an access that moves linearly with the counter is checked before the loop, at both of its ends. A read at
+any other index is clamped into bounds, and an index that had to be clamped is the fault, once the loop is over.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from abreast.compiler import ir
+from abreast.compiler.lowering.bounds import Bounds, Check, Term
+from abreast.compiler.lowering.editing import DIVISIONS, Editor, synchronises
+
+_FAST = ".fast"
+_MOST_INSTRUCTIONS = 400  # a longer loop has enough to do between its branches, and is not worth copying
+_MOST_LOOPS = 256  # each takes a pass over the function
+_PURE = frozenset({"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "sext", "zext", "trunc"})
+_NEGATED = {"eq": "ne", "sge": "slt", "sgt": "sle", "uge": "ult", "ugt": "ule"}
+_NEGATED |= {negated: plain for plain, negated in _NEGATED.items()}
+_MIRRORED = {"ne": "ne", "sgt": "slt", "sge": "sle", "ugt": "ult", "uge": "ule"}
+
+Checks = Mapping[ir.Instruction, list[Check]]
+Ends = tuple[ir.Value, ir.Value]  # a value, in 64 bits, when the counter is at its first and at its last
+
+
+class _Unsuitable(Exception):
+    """The loop, or an index, is not of a kind that is understood."""
+
+
+def add_fast_versions(editor: Editor, bounds: Bounds, checks: Checks, steady: Collection[ir.Instruction]) -> None:
+    """`steady` are the reads of arrays that nothing writes."""
+    flow = ir.Flow(editor.function)
+    outer = {loop.parent for loop in flow.loops}
+    for header in [loop.header for loop in flow.loops if loop not in outer][:_MOST_LOOPS]:
+        try:
+            _Version(editor, bounds, checks, steady, flow, flow.loop_of[header]).add()
+            flow = ir.Flow(editor.function)
+        except _Unsuitable:
+            editor.take()
+
+
+class _Version:
+    """Nothing in the function changes until the loop has turned out to be suitable."""
+
+    def __init__(
+        self,
+        editor: Editor,
+        bounds: Bounds,
+        checks: Checks,
+        steady: Collection[ir.Instruction],
+        flow: ir.Flow,
+        loop: ir.Loop,
+    ) -> None:
+        self._editor, self._make, self._bounds, self._flow, self._loop = editor, editor.value, bounds, flow, loop
+        self._blocks = [flow.blocks[name] for name in sorted(loop.blocks, key=flow.rank.__getitem__)]
+        self._body = [each for block in self._blocks for each in block.instructions]
+        self._inner = {each.name: each for each in self._body if each.name}
+        self._checked, self._steady = checks, steady
+        self._checks = [check for each in self._body for check in checks.get(each, ())]
+        self._conditions: list[ir.Value] = []
+        self._known_ends: dict[str, Ends] = {}
+        self._hoisted: dict[str, ir.Value | None] = {}
+        entries = [name for name in flow.predecessors[loop.header] if name not in loop.blocks]
+        if (
+            not any(check.site.parameters for check in self._checks)
+            or len(self._body) > _MOST_INSTRUCTIONS
+            or len(entries) != 1
+            or flow.blocks[entries[0]].terminator.labels.count(loop.header) != 1
+            or [source for source, _ in loop.exits] != loop.latches[:1]
+            or len(loop.latches) != 1
+            or any(map(synchronises, self._body))
+        ):
+            raise _Unsuitable
+        self._entry, (self._latch, self._exit) = entries[0], loop.exits[0]
+
+    def add(self) -> None:
+        self._count()
+        clamps = [self._prepare_clamp(check) for check in self._checks if not self._check_ends(check)]
+        if clamps and any(each.opcode in DIVISIONS and each.operands[1].is_local for each in self._body):
+            raise _Unsuitable  # What a clamped read gives must not be blamed for another fault.
+        safe = ir.Value(ir.I1, "true")
+        for condition in self._conditions:
+            safe = self._make(f"and {safe}, {condition.text}")
+        header = self._loop.header
+        self._editor.do(f"br {safe}, label {_fast(header)}, label {header}")
+        choice = ir.Block(_suffixed(header, ".choice"), self._editor.take())
+        self._rename_edge(self._flow.blocks[self._entry], choice.name, self._flow.blocks[header])
+        self._join([choice, *self._copy(clamps)], clamps)
+
+    def _count(self) -> None:
+        """Finds the counter, which goes up by a fixed step until it meets a fixed bound."""
+        branch = self._flow.blocks[self._latch].terminator
+        test = self._inner.get(branch.operands[0].text) if branch.opcode == "br" else None
+        if test is None or test.opcode != "icmp":
+            raise _Unsuitable
+        relation = test.predicate if branch.labels[0] == self._loop.header else _NEGATED[test.predicate]
+        following, limit = test.operands
+        if self._fixed(limit) is None:
+            following, limit, relation = limit, following, _MIRRORED.get(relation, "")
+        advance = self._inner.get(following.text)
+        if advance is None or advance.opcode != "add" or relation not in _MIRRORED.values():
+            raise _Unsuitable
+        counter, step = sorted(advance.operands, key=lambda each: self._fixed(each) is not None)
+        phi = next((each for each in self._blocks[0].phis if each.name == counter.text), None)
+        if phi is None or phi.operands[phi.labels.index(self._latch)] != following:
+            raise _Unsuitable
+        if relation == "ne" and step.integer != 1:
+            raise _Unsuitable
+        first, bound, stride = (self._ends(v)[0] for v in (phi.operands[phi.labels.index(self._entry)], limit, step))
+        last = bound if relation.endswith("le") else self._make(f"sub {bound}, 1")
+        self._demand(f"icmp sge {first}, 0", f"icmp sle {first}, {last.text}", f"icmp sgt {stride}, 0")
+        self._narrow(self._make(f"add {last}, {stride.text}"))
+        self._known_ends[counter.text] = first, last
+
+    def _fixed(self, value: ir.Value) -> ir.Value | None:
+        """The value as computed before the loop, if it is the same on every turn."""
+        maker = self._inner.get(value.text)
+        if maker is None:
+            return value
+        if value.text not in self._hoisted:
+            self._hoisted[value.text] = None
+            if maker.opcode in _PURE or maker.opcode == "getelementptr" or self._reads_fixed_memory(maker):
+                operands = [fixed for each in maker.operands if (fixed := self._fixed(each))]
+                if len(operands) == len(maker.operands):
+                    self._hoisted[value.text] = self._make(str(replace(maker, name=None, operands=operands, flags=[])))
+        return self._hoisted[value.text]
+
+    def _reads_fixed_memory(self, load: ir.Instruction) -> bool:
+        """Whether this is a read, such as of the loop's bound, that each turn makes of a read-only array."""
+        if load.opcode != "load" or load not in self._steady or load in self._checked:
+            return False
+        block = next(block for block in self._blocks if load in block.instructions)
+        return self._flow.dominators.dominates(block.name, self._latch)
+
+    def _ends(self, value: ir.Value) -> Ends:
+        """Every step must stay within 32 bits at both ends. Being linear, it then does so in between."""
+        if value.text in self._known_ends:
+            return self._known_ends[value.text]
+        if value.type.bits not in (32, 64):
+            raise _Unsuitable
+        if fixed := self._fixed(value):
+            wide = self._editor.widen(fixed, "sext")
+            return self._narrow(wide), wide
+        step = self._inner[value.text]
+        opcode, operands = "add" if "disjoint" in step.flags else step.opcode, step.operands
+        if opcode in ("sext", "zext", "trunc"):
+            ends = self._ends(operands[0])
+            self._demand(*(f"icmp sge {end}, 0" for end in ends if opcode == "zext"))
+        elif (
+            opcode in ("add", "sub")
+            or (opcode == "mul" and any(map(self._fixed, operands)))
+            or (opcode == "shl" and operands[1].integer in range(31))
+        ):
+            pairs = zip(*map(self._ends, operands), strict=True)
+            first, last = (self._narrow(self._make(f"{opcode} {left}, {right.text}")) for left, right in pairs)
+            ends = first, last
+        else:
+            raise _Unsuitable
+        self._known_ends[value.text] = ends
+        return ends
+
+    def _narrow(self, wide: ir.Value) -> ir.Value:
+        self._demand(f"icmp ult {self._make(f'add {wide}, {1 << 31}')}, {1 << 32}")
+        return wide
+
+    def _demand(self, *comparisons: str) -> None:
+        self._conditions += map(self._make, comparisons)
+
+    def _parts(self, check: Check) -> tuple[list[Term], list[Term]]:
+        """The terms of an offset that are fixed, and those that vary."""
+        if check.site.count is not None or [extent.pointer for extent in check.extents] != [check.root]:
+            raise _Unsuitable
+        found = [(self._fixed(index), index, scale) for index, scale in check.terms]
+        return [(f, scale) for f, _, scale in found if f], [(index, scale) for f, index, scale in found if not f]
+
+    def _check_ends(self, check: Check) -> bool:
+        """Checks an access before the loop, if it is linear."""
+        fixed, varying = self._parts(check)
+        try:
+            ends = [(self._ends(index), scale) for index, scale in varying]
+        except _Unsuitable:
+            return False
+        for end in (0, 1):
+            offset = self._bounds.offset(fixed + [(both[end], scale) for both, scale in ends])
+            self._conditions.append(self._bounds.inside(check.site, check.extents[0], offset))
+        return True
+
+    def _prepare_clamp(self, check: Check) -> "_Clamp":
+        fixed, varying = self._parts(check)
+        if check.site.writing or len(varying) != 1 or not varying[0][1]:
+            raise _Unsuitable
+        ((index, scale),) = varying
+        widening, signed = self._inner[index.text], True
+        if widening.opcode in ("sext", "zext"):  # Clamping takes half the instructions in 32 bits.
+            index, signed = widening.operands[0], widening.opcode == "sext"
+        clamp = _Clamp(self._editor, self._bounds, check, self._bounds.offset(fixed), index, scale, signed)
+        self._conditions.append(clamp.possible)
+        return clamp
+
+    def _copy(self, clamps: "list[_Clamp]") -> list[ir.Block]:
+        at = {clamp.check.site.instruction: clamp for clamp in clamps}
+        copies = []
+        for block in self._blocks:
+            for original in block.instructions:
+                copy = replace(
+                    original,
+                    name=original.name and _fast(original.name),
+                    operands=[self._in_copy(each) for each in original.operands],
+                    labels=[_fast(each) if each in self._loop.blocks else each for each in original.labels],
+                    attributes=list(original.attributes),
+                )
+                if clamp := at.get(original):
+                    clamp.apply(copy, self._in_copy(clamp.index))
+                self._editor.add(copy)
+            copies.append(ir.Block(_fast(block.name), self._editor.take()))
+        return copies
+
+    def _in_copy(self, value: ir.Value) -> ir.Value:
+        return ir.Value(value.type, _fast(value.text)) if value.text in self._inner else value
+
+    def _join(self, added: list[ir.Block], clamps: "list[_Clamp]") -> None:
+        """Both versions leave through one block, where what the loop computed is merged."""
+        editor, function, header = self._editor, self._editor.function, self._loop.header
+        verdict, merge = _suffixed(header, ".verdict"), _suffixed(header, ".merge")
+        for clamp in clamps:
+            clamp.report()
+        editor.do(f"br label {merge}")
+        verdict_block = ir.Block(verdict, editor.take())
+        fast_branch = next(block for block in added if block.name == _fast(self._latch)).terminator
+        fast_branch.labels = [verdict if label == self._exit else label for label in fast_branch.labels]
+        self._rename_edge(self._flow.blocks[self._latch], merge, self._flow.blocks[self._exit])
+        merged: dict[str, ir.Value] = {}
+
+        def after(value: ir.Value) -> ir.Value:
+            if value.text in self._inner and value.text not in merged:
+                ways = f"[ {value.text}, {self._latch} ], [ {_fast(value.text)}, {verdict} ]"
+                merged[value.text] = editor.value(f"phi {value.type} {ways}")
+            return merged.get(value.text, value)
+
+        for block in function.blocks:
+            if block.name not in self._loop.blocks:
+                for instruction in block.instructions:
+                    instruction.operands = [after(each) for each in instruction.operands]
+                    for check in self._checked.get(instruction, ()):
+                        check.substitute(after)
+        editor.do(f"br label {self._exit}")
+        function.blocks += [*added, verdict_block, ir.Block(merge, editor.take())]
+        for clamp in clamps:
+            function.blocks[0].instructions.insert(0, clamp.slot)
+
+    @staticmethod
+    def _rename_edge(source: ir.Block, between: str, target: ir.Block) -> None:
+        """Leads an edge through a new block."""
+        source.terminator.labels = [between if each == target.name else each for each in source.terminator.labels]
+        for phi in target.phis:
+            phi.labels = [between if each == source.name else each for each in phi.labels]
+
+
+class _Clamp:
+    """A read at `base + scale * index`. Making one emits what must come before the loop."""
+
+    def __init__(
+        self, editor: Editor, bounds: Bounds, check: Check, base: ir.Value, index: ir.Value, scale: int, signed: bool
+    ) -> None:
+        self.check, self.index = check, index
+        self._editor, self._bounds, self._base, self._scale, self._signed = editor, bounds, base, scale, signed
+        make, extent, bits = editor.value, check.extents[0], index.type.bits
+        start = make(f"sub i64 {extent.low}, {base.text}")
+        end = make(f"sub {bounds.last(check.site, extent)}, {base.text}")
+        least, most = (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
+        first = make(f"call i64 @llvm.smax.i64({self._over_scale(make(f'add {start}, {scale - 1}'))}, i64 {least})")
+        last = make(f"call i64 @llvm.smin.i64({self._over_scale(end)}, i64 {most})")
+        near = make(f"icmp ult {make(f'add {base}, {1 << 60}')}, {1 << 61}")  # so that nothing above has wrapped
+        self.possible = make(f"and {near}, {make(f'icmp sle {first}, {last.text}').text}")
+        self._first, self._last = (v if bits == 64 else make(f"trunc {v} to {index.type}") for v in (first, last))
+        self._stray = make(f"alloca {index.type}")  # the latest index that was out of bounds; until then, one within
+        self.slot = editor.unmake()
+        editor.do(f"store {self._first}, {self._stray}")
+
+    def apply(self, read: ir.Instruction, index: ir.Value) -> None:
+        make, site, clamped = self._editor.value, self.check.site, self._clamped(index)
+        within, earlier = make(f"icmp eq {clamped}, {index.text}"), make(f"load {index.type}, {self._stray}")
+        self._editor.do(f"store {make(f'select {within}, {earlier}, {index}')}, {self._stray}")
+        read.operands[site.operand] = make(f"getelementptr i8, {self.check.root}, {self._offset(clamped)}")
+        if site.offset is not None:
+            read.operands[site.operand - 1] = ir.integer(site.offset.type, 0)
+
+    def report(self) -> None:
+        stray = self._editor.value(f"load {self.index.type}, {self._stray}")
+        within = self._editor.value(f"icmp eq {self._clamped(stray)}, {stray.text}")
+        self._bounds.require(within, self._bounds.code_of(self.check.site, self.check.extents[0]), self._offset(stray))
+
+    def _clamped(self, index: ir.Value) -> ir.Value:
+        make, type, sign = self._editor.value, index.type, "s" if self._signed else "u"
+        raised = make(f"call {type} @llvm.{sign}max.{type}({index}, {self._first})")
+        return make(f"call {type} @llvm.{sign}min.{type}({raised}, {self._last})")
+
+    def _offset(self, index: ir.Value) -> ir.Value:
+        wide = self._editor.widen(index, "sext" if self._signed else "zext")
+        return self._bounds.offset([(self._base, 1), (wide, self._scale)])
+
+    def _over_scale(self, number: ir.Value) -> ir.Value:
+        """Rounded down."""
+        make, scale = self._editor.value, self._scale
+        if scale.bit_count() == 1:
+            return make(f"ashr {number}, {scale.bit_length() - 1}")
+        bias = make(f"and {make(f'ashr {number}, 63')}, {scale - 1}")
+        return make(f"sdiv {make(f'sub {number}, {bias.text}')}, {scale}")
+
+
+def _suffixed(name: str, suffix: str) -> str:
+    return f'{name[:-1]}{suffix}"' if name.endswith('"') else name + suffix
+
+
+def _fast(name: str) -> str:
+    return _suffixed(name, _FAST)
