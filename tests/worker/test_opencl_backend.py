@@ -199,10 +199,10 @@ def test_listings_hold_what_the_driver_compiled(worker):
     assert "12345" in worker.do(Describe(kernel)).listings["kernel.cl"]
 
 
-@pytest.mark.parametrize("device", opencl_devices(), ids=lambda device: device.name)
-def test_every_thread_stays_on_the_workers_cores(device):
+@pytest.mark.parametrize("hardware", opencl_devices(), ids=lambda device: device.name)
+def test_every_thread_stays_on_the_workers_cores(hardware):
     core = max(os.sched_getaffinity(0))
-    with Worker(device, cores=(core,)) as worker:
+    with Worker(hardware, cores=(core,)) as worker:
         worker.run(worker.load("kernel void k(global int *x) { *x = 1; }"), *line(1), np.zeros(1, np.int32))
         for thread in Path(f"/proc/{worker.process.pid}/task").iterdir():
             assert os.sched_getaffinity(int(thread.name)) == {core}

@@ -89,6 +89,7 @@ def test_a_timed_batch_has_a_span_for_each_phase_in_order(worker):
     (segment, _), buffer = worker.segment(4096), worker.buffer(4096)
     launch = Launch(kernel, *line(1024, 64), [Pointer(buffer, 0, 0, 4096)])
     steps = Copy(segment, 0, buffer, 0, 4096), launch, launch, Copy(buffer, 0, segment, 0, 4096)
+    worker.do(*steps)  # The first launch of a shape may compile.
     sent = time.monotonic()
     spans = worker.do(*steps, timed=True).spans
     assert [phase for phase, _, _ in spans] == ["upload", "kernel", "download"]

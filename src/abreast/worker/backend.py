@@ -88,6 +88,10 @@ class Backend(ABC, Generic[Memory, Kernel, Stream, Event]):
     def copy(self, stream: Stream, step: Copy, source: Memory, target: Memory) -> None:
         """Starts a copy of at least one byte, between any two memories. Its bounds have been checked."""
 
+    def prepare(self, kernel: Kernel, step: Launch) -> bool:
+        """Compiles whatever more this launch needs, so that it is not timed as the kernel. Says whether it did."""
+        return False
+
     @abstractmethod
     def launch(self, stream: Stream, kernel: Kernel, step: Launch, memories: Mapping[int, Memory]) -> Findings | None:
         """Starts a chunk. What it returns is called exactly once, after the chunk has finished.

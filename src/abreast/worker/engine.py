@@ -109,30 +109,21 @@ class Engine:
             if earlier is not None and earlier.lane is not lane:
                 backend.wait(stream, earlier.end)
                 flight.waited = True
-        dropped: list[Release | Unload] = []
-        for step in batch.steps:
-            try:
-                if type(step) is Launch:
-                    if done.failure is not None:
-                        continue
-                    if store.refused_kernels or store.refused_memories:
-                        self._raise_inherited(step)
-                    if flight.phase != "kernel":
-                        self._enter(flight, "kernel")
-                    findings = backend.launch(stream, store.kernels[step.kernel], step, store.memories)
-                    if findings is not None:
-                        flight.findings.append(findings)
-                elif type(step) is Copy:
-                    if done.failure is None:
-                        self._copy(flight, step)
-                elif isinstance(step, Release | Unload):
-                    dropped.append(step)
-                else:
-                    self._provide(step, done)  # Even after a failure, since later batches count on it.
-            except Refusal as refusal:
-                done.failure = done.failure or refusal.failure
-        for step in dropped:
-            taken = store.take_memory(step.memory) if isinstance(step, Release) else store.take_kernel(step.kernel)
+        work, dropped = self._provide(batch.steps, done)
+        try:
+            for step in work if done.failure is None else ():
+                if isinstance(step, Copy):
+                    self._copy(flight, step)
+                    continue
+                if flight.phase != "kernel":
+                    self._enter(flight, "kernel")
+                findings = backend.launch(stream, store.kernels[step.kernel], step, store.memories)
+                if findings is not None:
+                    flight.findings.append(findings)
+        except Refusal as refusal:
+            done.failure = refusal.failure
+        for each in dropped:
+            taken = store.take_memory(each.memory) if isinstance(each, Release) else store.take_kernel(each.kernel)
             flight.retired.append(taken)
         flight.end = backend.record(stream, batch.timed)
         if not lane.flights:
@@ -140,21 +131,38 @@ class Engine:
         lane.flights.append(flight)
         self._flights[batch.id] = flight
 
-    def _provide(self, step: Step, done: Done) -> None:
+    def _provide(self, steps: list[Step], done: Done) -> tuple[list[Launch | Copy], list[Release | Unload]]:
+        """Does the steps that need no stream, and sorts the rest. It outlasts a failure: later batches count on it."""
         store = self.store
-        match step:
-            case Allocate():
-                store.allocate(step)
-            case Map():
-                store.map(step)
-            case Load():
-                self._channel.flush()  # Compiling takes a while.
-                started = monotonic()
-                store.load(step)
-                done.spans.append(("load", started, monotonic()))
-            case Describe():
-                self._raise_inherited(step)
-                done.listings = self._backend.listings(store.kernels[step.kernel])
+        work: list[Launch | Copy] = []
+        dropped: list[Release | Unload] = []
+        for step in steps:
+            try:
+                if (store.refused_kernels or store.refused_memories) and isinstance(step, Launch | Copy | Describe):
+                    self._raise_inherited(step)
+                if type(step) is Launch:
+                    work.append(step)
+                    started = monotonic()
+                    if self._backend.prepare(store.kernels[step.kernel], step):
+                        done.spans.append(("load", started, monotonic()))
+                elif type(step) is Copy:
+                    work.append(step)
+                elif isinstance(step, Allocate):
+                    store.allocate(step)
+                elif isinstance(step, Release | Unload):
+                    dropped.append(step)
+                elif isinstance(step, Map):
+                    store.map(step)
+                elif isinstance(step, Load):
+                    self._channel.flush()  # Compiling takes a while.
+                    started = monotonic()
+                    store.load(step)
+                    done.spans.append(("load", started, monotonic()))
+                elif isinstance(step, Describe):
+                    done.listings = self._backend.listings(store.kernels[step.kernel])
+            except Refusal as refusal:
+                done.failure = done.failure or refusal.failure
+        return work, dropped
 
     def _raise_inherited(self, step: Launch | Copy | Describe) -> None:
         """Fails a step that names something that an earlier step failed to make."""
@@ -178,8 +186,6 @@ class Engine:
         flight.phase = phase
 
     def _copy(self, flight: _Flight, step: Copy) -> None:
-        if self.store.refused_memories:
-            self._raise_inherited(step)
         if not step.width or not all(count for count, _, _ in step.axes):
             return
         source, target = self.store.held[step.source], self.store.held[step.target]

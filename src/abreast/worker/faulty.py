@@ -61,6 +61,9 @@ class _Wrapper(AnyBackend):
     def listings(self, kernel: Any) -> dict[str, str]:
         return self.real.listings(kernel)
 
+    def prepare(self, kernel: Any, step: Launch) -> bool:
+        return self.real.prepare(kernel, step)
+
     def stream(self) -> Any:
         return self.real.stream()
 

@@ -3,8 +3,9 @@
 import ctypes
 import os
 import struct
+import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
@@ -21,21 +22,18 @@ from abreast.geometry import Box, Triple
 from abreast.protocol import Copy, Device, Launch, Limits, Pointer
 from abreast.worker import icd
 from abreast.worker.backend import Backend, Findings, Refusal, Unavailable
-from abreast.worker.opencl_copies import Copier, Segment, Stream
+from abreast.worker.opencl_copies import Copier, Event, Segment, Stream
 
 MOST_ITEMS = 1 << 30  # in one call of the driver, since several count in 32 bits
 MOST_GROUPS = (MOST_ITEMS, 65535, 65535)
+PRINTING_POLL_SECONDS = 1e-3
+POCL_SMALL_GRID = 65535  # PoCL compiles one version for launches below this size, and one for the rest.
 
 _BASE = struct.Struct("=q")
 _STATUS = cl.status_code
 _NO_MEMORY = (_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE)
 _BAD_GROUP = (_STATUS.INVALID_WORK_GROUP_SIZE, _STATUS.INVALID_WORK_ITEM_SIZE)
 _libc = ctypes.CDLL(None)
-
-
-class Event(NamedTuple):
-    last: Any  # None on a stream that has had no command
-    commands: list[Any]  # those since the stream's previous event
 
 
 class Build(NamedTuple):
@@ -52,6 +50,7 @@ class Kernel:
     signature: Signature
     aliased: bool
     builds: dict[bool, Build] = field(default_factory=dict)  # by whether `constant` arguments are passed as global
+    shapes: set[tuple[Triple, bool]] = field(default_factory=set)  # those that `prepare` has seen
 
 
 def open_device(device: Device, cores: tuple[int, ...]) -> "OpenCL":
@@ -79,6 +78,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         self._service = cl.CommandQueue(self._context)
         # Oclgrind runs a queue inside `clFlush`, and can't run the rotations that its optimiser makes.
         self.blocking = device.platform.name == "Oclgrind"
+        self._compiles_late = device.platform.name == "Portable Computing Language"
         self._options = ["-w", "-cl-opt-disable"] if self.blocking else ["-w"]
         self._flush = icd.Loader().api.clFlush  # PyOpenCL's holds the GIL.
         self._copier = Copier(self._context, self._options)
@@ -163,18 +163,44 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
                 raise
             raise Refusal("memory", str(error)) from None
 
+    def prepare(self, kernel: Kernel, step: Launch) -> bool:
+        """PoCL compiles when a shape is first launched, so launch it with every item masked, where there is a mask."""
+        if not self._compiles_late or kernel.signature.observes_group:
+            return False
+        local = self._local_size(kernel, step)
+        large = max(_whole_groups(step.box, local)) >= POCL_SMALL_GRID
+        if (local, large) in kernel.shapes:
+            return False
+        kernel.shapes.add((local, large))
+        build, nothing = kernel.builds[False], Box((0, 0, 0), (0, 0, 0))
+        arguments = [None if isinstance(argument, Pointer) else argument for argument in step.arguments]
+        build.entry.set_arg(
+            self._set_arguments(build, kernel.signature, arguments, {}), target.frame(step.grid, nothing)
+        )
+        size = _whole_groups(Box((0, 0, 0), (POCL_SMALL_GRID if large else 1, 1, 1)), local)
+        with suppress(cl.Error):  # The launch itself will say what is wrong.
+            cl.enqueue_nd_range_kernel(self._service, build.entry, size, local).wait()
+        return True
+
+    def _local_size(self, kernel: Kernel, step: Launch) -> Triple:
+        local, most_shape = step.grid.local_size, self.limits.group_shape
+        if kernel.signature.observes_group or kernel.signature.required_local_size:
+            return local
+        most_items = kernel.builds[False].group_items
+        x = min(local[0], most_shape[0], most_items)
+        y = min(local[1], most_shape[1], most_items // x)
+        return x, y, min(local[2], most_shape[2], most_items // (x * y))
+
     def launch(self, stream: Stream, kernel: Kernel, step: Launch, memories: Mapping[int, Any]) -> Findings | None:
         build = self._build_for(kernel, step, memories)
-        last = self._set_arguments(build, kernel.signature, step, memories)
-        local = step.grid.local_size
-        if not (kernel.signature.observes_group or kernel.signature.required_local_size):
-            local = _shrunk(local, build.group_items, self.limits.group_shape)
+        last = self._set_arguments(build, kernel.signature, step.arguments, memories)
+        local = self._local_size(kernel, step)
         prints = "printf" in kernel.signature.features
         if prints:
             self._take_printed()
         for box in _pieces(step.box, local):
             build.entry.set_arg(last, target.frame(step.grid, box))
-            size = tuple(-(-items // group) * group for items, group in zip(box.shape, local, strict=True))
+            size = _whole_groups(box, local)
             try:
                 stream.commands.append(cl.enqueue_nd_range_kernel(stream.queue, build.entry, size, local))
             except cl.Error as error:
@@ -190,7 +216,8 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             return None
         # Drivers print to the process's one standard output, so a kernel that prints is the only one to run.
         self._flush(ctypes.c_void_p(stream.queue.int_ptr))
-        self.sleep_until(Event(stream.commands[-1] if stream.commands else None, []))
+        while stream.commands and stream.commands[-1].command_execution_status > 0:
+            time.sleep(PRINTING_POLL_SECONDS)
         stream.queue.finish()
         printed = self._take_printed()
         return lambda: (None, printed)
@@ -208,10 +235,12 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             limits = f"{most_bytes:,} bytes in {most_arguments - 1} arrays"
             raise Refusal("resources", f"its constant arguments are over the device's {limits}") from None
 
-    def _set_arguments(self, build: Build, signature: Signature, step: Launch, memories: Mapping[int, Any]) -> int:
+    def _set_arguments(
+        self, build: Build, signature: Signature, arguments: Sequence[object], memories: Mapping[int, Any]
+    ) -> int:
         """Sets all but the frame, and returns the frame's index."""
-        set_arg, hidden, local_bytes = build.entry.set_arg, len(step.arguments), build.local_bytes
-        for index, argument in enumerate(step.arguments):
+        set_arg, hidden, local_bytes = build.entry.set_arg, len(arguments), build.local_bytes
+        for index, argument in enumerate(arguments):
             if type(argument) is bytes:
                 set_arg(index, argument)
             elif type(argument) is int:
@@ -237,29 +266,34 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         return printed
 
     def record(self, stream: Stream, timed: bool) -> Event:
-        """Needs no marker: the last command's event will do, and drivers time markers poorly."""
-        commands, stream.commands = stream.commands, []
-        if commands:
-            stream.last = commands[-1]
+        position, first = stream.finished + len(stream.commands), None
+        if position > stream.marked:
+            first, stream.last = stream.commands[stream.marked - position], stream.commands[-1]
+            stream.marked = position
             self._flush(ctypes.c_void_p(stream.queue.int_ptr))
-        return Event(stream.last, commands)
+        return Event(stream, position, first, stream.last)
 
     def wait(self, stream: Stream, event: Event) -> None:
         if not self.finished(event):
             stream.commands.append(cl.enqueue_barrier(stream.queue, wait_for=[event.last]))
 
     def finished(self, event: Event) -> bool:
-        if event.last is None:
-            return True
-        status: int = event.last.command_execution_status
-        if status < 0:
-            raise RuntimeError(f"the device failed with {_STATUS.to_string(status, 'error %d')}")
-        return status == 0
+        """Asks of every command, since NVIDIA has no timings for one that it was never asked about."""
+        stream = event.stream
+        while stream.finished < event.position:
+            status = stream.commands[0].command_execution_status
+            if status < 0:
+                raise RuntimeError(f"the device failed with {_STATUS.to_string(status, 'error %d')}")
+            if status != cl.command_execution_status.COMPLETE:
+                return False
+            stream.commands.popleft()
+            stream.finished += 1
+        return True
 
     def seconds(self, start: Event, end: Event) -> float:
-        if not end.commands:
+        if end.first is None:
             return 0.0
-        began = max(end.commands[0].profile.queued, start.last.profile.end if start.last else 0)
+        began = max(end.first.profile.queued, start.last.profile.end if start.last else 0)
         return float(max(end.last.profile.end - began, 0)) * 1e-9
 
 
@@ -283,10 +317,8 @@ def _limits(device: Any, discrete: bool) -> Limits:
     )
 
 
-def _shrunk(local: Triple, most_items: int, most_shape: Triple) -> Triple:
-    x = min(local[0], most_shape[0], most_items)
-    y = min(local[1], most_shape[1], most_items // x)
-    return x, y, min(local[2], most_shape[2], most_items // (x * y))
+def _whole_groups(box: Box, local: Triple) -> tuple[int, ...]:
+    return tuple(-(-items // group) * group for items, group in zip(box.shape, local, strict=True))
 
 
 def _pieces(box: Box, local: Triple) -> Iterator[Box]:

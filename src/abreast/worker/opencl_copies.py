@@ -1,6 +1,7 @@
 """Queues of the opencl back end, and copies on them."""
 
 import struct
+from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -38,10 +39,21 @@ class Segment(NamedTuple):
 @dataclass(slots=True)
 class Stream:
     queue: Any
-    last: Any = None  # the latest command's event
-    # Those since the last mark. PyOpenCL waits, holding the GIL, when an unfinished copy's event is dropped.
-    commands: list[Any] = field(default_factory=list)
+    # Events of unfinished commands. PyOpenCL waits, holding the GIL, when an unfinished copy's event is dropped.
+    commands: deque[Any] = field(default_factory=deque)
+    finished: int = 0  # how many have left `commands`
+    marked: int = 0  # the position of the latest `Event`
+    last: Any = None  # the command before that
     scratch: Any = None
+
+
+class Event(NamedTuple):
+    """A point in a stream. It needs no marker, which drivers time poorly."""
+
+    stream: Stream
+    position: int  # how many commands come before it
+    first: Any  # the earliest of them since the previous point, if there is one
+    last: Any
 
 
 class Copier:
