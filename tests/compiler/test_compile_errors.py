@@ -91,6 +91,11 @@ def test_unsupported_features_are_named_with_their_line(before, body, feature):
     assert "<scratch" not in text
 
 
+def test_an_undefined_variable_behind_a_table_of_pointers():
+    tables = "constant int a[2] = {1, 2}; extern constant int b[2]; constant int *constant both[2] = {a, b};"
+    assert "needs b" in message(tables + "kernel void k(global int *o) { *o = both[*o][1]; }")
+
+
 def test_helpers_that_no_kernel_calls_are_not_judged():
     assert "k" in Program("int g(int); int f(int n) { return f(g(n)); } kernel void k() {}")
 

@@ -76,6 +76,11 @@ def test_a_divisor_that_turns_out_constant_is_seen():
     assert not each(kernel, "udiv")
 
 
+def test_a_branch_on_an_unset_variable_deletes_nothing():
+    _, kernel = kernel_of("int unset; if (unset) *a = 1; *b = 2;")
+    assert each(kernel, "store")
+
+
 def test_a_store_through_null_is_left_for_the_bounds_check():
     _, kernel = kernel_of("global int *p = 0; *p = n;")
     assert each(kernel, "store")

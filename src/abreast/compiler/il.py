@@ -37,9 +37,7 @@ def _open(code: bytes, description: bytes) -> Unit:
     # LLVM verifies the code, and rewrites in today's syntax what an earlier LLVM wrote.
     text = clang.run(["-triple", "spir64", "-x", "ir", "-disable-llvm-passes", "-emit-llvm"], code).decode()
     module = ir.parse(text)
-    for name, function in module.functions.items():
-        if "spir_kernel" not in function.flags and not (name.startswith("@llvm.") or support.is_provided(name)):
-            raise CompileError(f"it needs {support.written_name(name)}, which is neither a kernel nor a builtin")
+    support.check_complete(module)
     functions = {metadata.unquote(kernel.name[1:]): kernel for kernel in support.kernels(module)}
     if functions.keys() != stated.kernels.keys():
         raise CompileError(f"it has the kernels {sorted(functions)}, but its JSON lists {sorted(stated.kernels)}")

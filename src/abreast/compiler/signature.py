@@ -38,8 +38,8 @@ def completed(signature: Signature, module: Module, kernel: Function) -> Signatu
     features = {feature for instruction in kernel.instructions() for feature in _features(instruction)}
     if any(_has_doubles(parameter.layout) for parameter in signature.parameters):
         features.add("doubles")
-    local, private = _variable_bytes(module, kernel, _LOCAL), _private_bytes(kernel)
-    constant = _variable_bytes(module, kernel, _CONSTANT)
+    local, private = _local_bytes(module, kernel), _private_bytes(kernel)
+    constant = sum(variable.type.size for variable in module.globals.values() if variable.space == _CONSTANT)
     for space, used, limit in (
         ("local", local, MAX_LOCAL_BYTES),
         ("private", private, MAX_PRIVATE_BYTES),
@@ -84,9 +84,9 @@ def _has_doubles(layout: Layout) -> bool:
     return layout.element == "f8" or any(_has_doubles(field) for _, _, field in layout.fields)
 
 
-def _variable_bytes(module: Module, kernel: Function, space: int) -> int:
+def _local_bytes(module: Module, kernel: Function) -> int:
     used = {symbol for instruction in kernel.instructions() for symbol in support.symbols(instruction)}
-    variables = (variable for name, variable in module.globals.items() if name in used and variable.space == space)
+    variables = (variable for name, variable in module.globals.items() if name in used and variable.space == _LOCAL)
     total = 0
     for variable in variables:
         stated = re.search(r"align (\d+)", variable.suffix)

@@ -45,7 +45,8 @@ def check(module: Module) -> None:
     """Takes IR as clang first emits it. Helpers that no kernel calls may do as they like."""
     if any(line.startswith("module asm") for line in module.header):
         raise Refusal("inline assembly is not supported, since a kernel runs on every device")
-    undefined = {name for name, variable in module.globals.items() if not variable.initializer}
+    aliases = {line.partition(" = ")[0] for line in module.header if line.startswith("@")}
+    undefined = aliases | {name for name, variable in module.globals.items() if not variable.initializer}
     functions = reachable(module, kernels(module))
     for function in functions:
         for instruction in function.instructions():
@@ -54,7 +55,16 @@ def check(module: Module) -> None:
     _check_inlined_size(module, _callees_first(module, functions))
 
 
-def is_provided(callee: str) -> bool:
+def check_complete(module: Module) -> None:
+    """Takes `Unit.ir`, which must need nothing but builtins."""
+    missing = [name for name, variable in module.globals.items() if not variable.initializer]
+    others = module.functions.keys() - {kernel.name for kernel in kernels(module)}
+    missing += sorted(name for name in others if not name.startswith("@llvm.") and not _is_provided(name))
+    if missing:
+        raise Refusal(f"the program needs {written_name(missing[0])}, which it does not define")
+
+
+def _is_provided(callee: str) -> bool:
     return bool(_TARGET_FUNCTIONS.fullmatch(callee)) or builtins.supports(callee[1:])
 
 
@@ -74,6 +84,8 @@ def _problem(module: Module, instruction: Instruction, undefined: set[str]) -> s
     for type in (instruction.type, *(operand.type for operand in instruction.operands)):
         if type.scalar.kind == "float" and type.scalar.bits == 16:
             return "half arithmetic is not supported. Keep half in memory, and use vload_half and vstore_half."
+        if type.space > 3:
+            return "only the global, constant, local and private address spaces are supported"
         if type.scalar.kind == "float" and type.scalar.bits > 64:
             return "long double is not supported"
     for symbol in symbols(instruction) if undefined else ():
@@ -92,7 +104,7 @@ def _call_problem(module: Module, callee: str) -> str | None:
     function = module.functions.get(callee)
     if function is None:
         return "calls through an alias or a pointer are not supported"
-    if function.blocks or _INTRINSICS.fullmatch(callee) or is_provided(callee):
+    if function.blocks or _INTRINSICS.fullmatch(callee) or _is_provided(callee):
         return None
     if callee.startswith("@llvm."):
         return f"this builtin of clang's ({callee[1:]}) is not supported. Use OpenCL's own."

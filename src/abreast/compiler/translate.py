@@ -16,8 +16,9 @@ _ARGUMENTS = (
     # At -O0, clang would emit no body for a C99 `inline` function, and no loop hints without -funroll-loops.
     *("-O2", "-funroll-loops", "-disable-llvm-passes", "-emit-llvm", "-discard-value-names"),
     *("-cl-kernel-arg-info", "-debug-info-kind=standalone"),
-    # Real kernels pun types, and pass variables that they have not set.
+    # Real kernels pun types, and use variables that they have not set. LLVM would delete the code that does.
     *("-relaxed-aliasing", "-no-enable-noundef-analysis"),
+    *("-ftrivial-auto-var-init=zero", "-ftrivial-auto-var-init-max-size=8"),
 )
 
 
@@ -38,5 +39,6 @@ def translate(code: bytes, arguments: Sequence[str], directory: Path | None = No
     except ValueError as error:
         raise Refusal(f"the program uses an extension of clang's that is not supported ({error})") from None
     module = optimise(module)
+    support.check_complete(module)
     signatures = (signature.completed(known, module, module.functions[name]) for name, known in declared.items())
     return str(module), {each.name: each for each in signatures}

@@ -11,6 +11,8 @@ from abreast.compiler.ir.model import BINARY, CASTS, Argument, Block, Function, 
 from abreast.compiler.ir.types import I1, SIMPLE, Type, array_type, int_type, pointer_type, struct_type, vector_type
 
 _TOKEN = re.compile(r'[%@!c]?"[^"]*"|[%@!#]?[-+\w.$]+|;.*|\S')
+# A table may have millions of entries, which nobody reads one by one. Only an array's type opens with a digit.
+_GLOBAL_TOKEN = re.compile(rf'\[[^\d\[\]"][^\[\]"]*\]|{_TOKEN.pattern}')
 _LABEL = re.compile(r'("[^"]*"|[-\w.$]+):')
 _TYPE_START = re.compile(r"i\d+$|[%<\[{]|ptr$|target$")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
@@ -73,7 +75,7 @@ class _NamedTypes:
 
 
 def _global(line: str, types: _NamedTypes) -> Global | None:
-    reader = _Reader(line, types)
+    reader = _Reader(line, types, token=_GLOBAL_TOKEN)
     if "global" not in reader.tokens and "constant" not in reader.tokens:
         return None
     name = reader.take()
@@ -111,9 +113,9 @@ def _function(head: str, lines: Iterator[str], types: _NamedTypes) -> Function:
 class _Reader:
     """A cursor over the tokens of one statement."""
 
-    def __init__(self, line: str, types: _NamedTypes, prefix: str = "%v") -> None:
+    def __init__(self, line: str, types: _NamedTypes, prefix: str = "%v", token: re.Pattern[str] = _TOKEN) -> None:
         self.line, self.types, self.prefix = line, types, prefix
-        self.matches = [match for match in _TOKEN.finditer(line) if match[0][0] != ";"]
+        self.matches = [match for match in token.finditer(line) if match[0][0] != ";"]
         self.tokens = [match[0] for match in self.matches] + ["", ""]
         self.at = 0
 
