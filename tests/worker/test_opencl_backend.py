@@ -8,7 +8,9 @@ import pytest
 from harness import Worker, line, opencl_devices
 from msgspec.structs import replace
 
+from abreast.compiler import clang
 from abreast.compiler.frontend import compile_source
+from abreast.compiler.targets.opencl import rewrite
 from abreast.compiler.unit import Variant
 from abreast.geometry import Box, Grid
 from abreast.protocol import Describe, Launch, Load
@@ -33,7 +35,6 @@ Answers ask(uint d);
 static inline size_t (id)(uint d) { return get_global_id (d); }
 uint dimensions(void) { return get_work_dim(); }
 kernel void k(global Answers *const restrict out, ulong4 start, ulong4 shape) {
-    size_t id(uint);
     size_t place = ((id(2) - start.z) * shape.y + id(1) - start.y) * shape.x + id(0) - start.x;
     for (uint d = 0; d < 4; d++) out[place * 4 + d] = ask(d);
 }
@@ -65,6 +66,14 @@ def test_work_item_functions_give_the_whole_launchs_values_in_helpers(worker, gr
             expected = [item + offset, item // local, item % local, size, size // local, local, offset, grid.dimensions]
             assert answers == expected
     assert (out[..., 3, [0, 3, 4, 6]] == [0, 1, 1, 0]).all()
+
+
+def test_a_helper_that_is_declared_in_a_block_gets_the_frame():
+    source = b"kernel void k(global int *x) { int id(void); *x = 2 * id(); } int id(void) { return get_group_id(0); }"
+    unit = compile_source(source)
+    rewritten = rewrite(unit.text, unit.kernels["k"], aliased=False)
+    assert b"2 * id(__abreast_frame)" in rewritten
+    clang.run([*clang.OPENCL, "-fsyntax-only"], rewritten)
 
 
 def test_a_masked_chunk_starts_and_stops_at_any_item_with_rebased_pointers(worker):
