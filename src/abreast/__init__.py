@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from abreast.program import Kernel, Program
     from abreast.protocol import Device
     from abreast.report import Incident, Report, Share
+    from abreast.resident import Resident
     from abreast.runtime.discovery import devices
     from abreast.runtime.job import Job
     from abreast.shared import empty, share, zeros
@@ -45,6 +46,7 @@ __all__ = [
     "Pool",
     "Program",
     "Report",
+    "Resident",
     "Share",
     "devices",
     "empty",
@@ -62,6 +64,7 @@ _HOMES = {
     "program": ("Kernel", "Program"),
     "protocol": ("Device",),
     "report": ("Incident", "Report", "Share"),
+    "resident": ("Resident",),
     "runtime.discovery": ("devices",),
     "runtime.job": ("Job",),
     "shared": ("empty", "share", "zeros"),

@@ -26,6 +26,10 @@ class ArgumentError(AbreastError):
     """The call is wrong. Nothing has been written."""
 
 
+class PoolClosed(ArgumentError, RuntimeError):
+    """The pool can't be used any more. Also a `RuntimeError`, as from an executor that has shut down."""
+
+
 class KernelError(AbreastError):
     """The kernel did something that no device could honour."""
 

@@ -5,27 +5,34 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Unpack
 
-from abreast.errors import ArgumentError, DeviceError, DeviceWarning
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from abreast.errors import DeviceError, DeviceWarning
+from abreast.geometry import Box
+from abreast.plan.arrays import HostArray
 from abreast.plan.call import Call
-from abreast.plan.layout import ALIGNMENT, Kind
-from abreast.plan.planner import Plan
 from abreast.protocol import Setup
-from abreast.report import Report, Share
+from abreast.report import Report
+from abreast.resident import Resident, native_copy
 from abreast.runtime import discovery
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import Job, JobState, Progress
-from abreast.runtime.launcher import Keywords, Launchable, Launcher, Sizes
+from abreast.runtime.launcher import Keywords, Launcher, Sizes
 from abreast.runtime.lifetime import Lifetime
+from abreast.runtime.matching import ABSENT, Matcher
 from abreast.runtime.placement import place
-from abreast.runtime.recipe import Candidate, Options, Recipe, make_recipe, positive_integer
-from abreast.runtime.station import capacity_of, shared_segment
+from abreast.runtime.recipe import Launchable, Options, positive_integer
+from abreast.runtime.residents.desk import Desk
+from abreast.runtime.residents.keeper import Keeper
+from abreast.runtime.residents.orders import Launch
 from abreast.runtime.supervisor import Worker
-
-_MOST_RECIPES = 512
+from abreast.shared import Shape, checked_form
 
 
 class Pool(Launcher):
@@ -48,8 +55,9 @@ class Pool(Launcher):
         ]
         engine = Engine()
         engine.crew = crew = self._crew = LocalCrew(engine, setups, placement.copy_threads, memory_limit)
-        self._recipes: dict[Hashable, Recipe] = {}
-        self._own(engine, Lifetime(engine, crew.dismiss, crew.disown))
+        self._matcher = Matcher(engine, crew)
+        self._keeper = Keeper(engine, crew, self._matcher)
+        self._own(engine, Lifetime(engine, self._keeper.dismiss, crew.disown))
         try:
             incidents = engine.loop.call(crew.start()).result()
             if all(worker.limits is None for worker in crew.workers):
@@ -69,6 +77,24 @@ class Pool(Launcher):
     def __repr__(self) -> str:
         return f"Pool({[worker.device for worker in self._crew.workers]})"
 
+    def put(self, array: ArrayLike) -> Resident:
+        """A copy of an array that stays on the devices between launches."""
+        return Resident(self._desk(), native_copy(array, "put"), send=True)
+
+    def empty(self, shape: Shape, dtype: DTypeLike = float) -> Resident:
+        """A resident whose contents are yet to be written."""
+        lengths, element = checked_form(shape, dtype)
+        return Resident(self._desk(), np.zeros(lengths, element.newbyteorder("=")), send=False)
+
+    def _run_box(self, kernel: Launchable, call: Call, arrays: list[HostArray], box: Box, check_bounds: bool) -> Report:
+        """Runs one chunk of a launch, for a replay."""
+        job = self._matcher.job(kernel, call, arrays, Options(None, None, "sample", check_bounds, False), None, False)
+        job.recipe = job.recipe.confined_to(box)
+        return self._wait_for(job, partial(self._engine.admit, job))
+
+    def _desk(self) -> Desk:
+        return Desk(self, self._engine, self._keeper, self._lifetime, len(self._crew.workers))
+
     def _make_job(
         self,
         kernel: Launchable,
@@ -77,61 +103,15 @@ class Pool(Launcher):
         options: Options,
         timeout: float | None,
         progress: Progress,
-    ) -> JobState:
-        plan = kernel.planner.plan(call)
-        segments = [shared_segment(array) for array in arrays]
-        kinds = tuple[Kind, ...](
-            [
-                "plain" if segment is None else "shared" if array.low % ALIGNMENT else "aligned"
-                for array, segment in zip(arrays, segments, strict=True)
-            ]
-        )
-        recipe = self._recipe(kernel, call, plan, kinds, options)
-        shares = [Share(worker.device) for worker in self._crew.workers]
-        report = Report(kernel.name, plan.strategy, plan.reason, plan.local_size, shares)
-        return JobState(recipe, call, arrays, segments, report, timeout, progress, self._engine.post_end)
-
-    def _recipe(self, kernel: Launchable, call: Call, plan: Plan, kinds: tuple[Kind, ...], options: Options) -> Recipe:
-        local_bytes = sum([value for value in call.values if type(value) is int])
-        key = plan, kinds, options, local_bytes, self._crew.opened
-        recipe = self._recipes.get(key)
-        if recipe is None:
-            if len(self._recipes) >= _MOST_RECIPES:
-                self._recipes.clear()
-            candidates = self._candidates(kernel.name, options)
-            written = kernel.planner.written
-            recipe = make_recipe(kernel.unit, kernel.name, written, plan, local_bytes, kinds, options, candidates)
-            self._recipes[key] = recipe
-        return recipe
-
-    def _candidates(self, kernel: str, options: Options) -> dict[int, Candidate]:
-        workers = self._crew.workers
-        if options.devices is not None:
-            chosen = [_named(kernel, choice, workers) for choice in options.devices]
-            workers = [worker for worker in workers if any(worker in each for each in chosen)]
-            if not workers:
-                raise ArgumentError(f"{kernel}: devices is empty. Name some of the pool's, or pass None for all.")
-        opened = [(worker, worker.limits) for worker in workers if worker.limits is not None]
-        if not opened:
-            problems = "".join(f"\n  {worker.problem or f'{worker.device} has not started yet'}" for worker in workers)
-            raise DeviceError(f"{kernel}: none of the devices that were asked for can be used.{problems}")
-        return {
-            worker.index: Candidate(
-                worker.device, limits, capacity_of(limits.memory, worker.memory_limit), worker.depth
-            )
-            for worker, limits in opened
-            if not options.reproducible or worker.model == opened[0][0].model
-        }
-
-
-def _named(kernel: str, choice: object, workers: list[Worker]) -> list[Worker]:
-    """The workers that an id, `"gpu"`, a device or one of `pool.workers` stands for."""
-    name = getattr(choice, "id", choice)
-    found = [each for each in workers if choice is each or name == each.device or name == "gpu" == each.hardware.kind]
-    if not found:
-        ids = ", ".join(dict.fromkeys(worker.device for worker in workers))
-        raise ArgumentError(f"{kernel}: devices names {choice!r}, but the pool has only {ids}.")
-    return found
+    ) -> tuple[JobState, Callable[[], None]]:
+        stores = {}
+        for index, array in enumerate(arrays):
+            if type(array) is Resident:
+                stores[index], arrays[index] = array.store_in(self, kernel.name), ABSENT
+        job = self._matcher.job(kernel, call, arrays, options, timeout, progress)
+        if stores:
+            return job, partial(self._keeper.take, Launch(job, kernel, stores))
+        return job, partial(self._keeper.pass_on, job, kernel)
 
 
 class _Default:

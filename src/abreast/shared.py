@@ -27,12 +27,24 @@ def empty(shape: Shape, dtype: DTypeLike = float) -> NDArray[Any]:
 
 def share(array: ArrayLike) -> NDArray[Any]:
     """A copy of `array` in shared memory, in C order."""
-    if isinstance(array, np.ma.MaskedArray):
-        raise ArgumentError("share: a masked array would lose its mask. Pass array.filled(value), or array.data.")
-    source = np.asarray(array)
+    source = host_array(array, "share")
     copy = empty(source.shape, source.dtype)
     np.copyto(copy, source)
     return copy
+
+
+def host_array(array: ArrayLike, subject: str) -> NDArray[Any]:
+    """The array to copy from, if a kernel could use the copy."""
+    if hasattr(array, "mask") and isinstance(array, np.ma.MaskedArray):
+        raise ArgumentError(f"{subject}: a masked array would lose its mask. Pass array.filled(value), or array.data.")
+    try:
+        source = np.asarray(array)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"{subject}: a {type(array).__name__} can't be made an array on the host: {error}"
+        ) from None
+    checked_form(source.shape, source.dtype)
+    return source
 
 
 def checked_form(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:

@@ -12,6 +12,7 @@ from typing import Literal
 from msgspec import Struct
 
 from abreast.geometry import Block, Box, Region
+from abreast.plan import regions
 from abreast.plan.footprints import Footprint
 from abreast.plan.planner import Plan
 
@@ -103,8 +104,8 @@ def lay_out(plan: Plan, box: Box, kinds: Sequence[Kind], terms: Terms) -> Layout
         routes,
         slot_bytes=max(used_in, used_out),
         device_bytes=sum(route.high - route.low for route in routes if route.home == "buffer"),
-        bytes_in=sum(bytes_of(route.incoming) for route in travelling),
-        bytes_out=sum(bytes_of(route.outgoing) for route in travelling),
+        bytes_in=sum(regions.nbytes(route.incoming) for route in travelling),
+        bytes_out=sum(regions.nbytes(route.outgoing) for route in travelling),
         direct_outputs=tuple(index for index, route in enumerate(routes) if _writes_array(route)),
         uses_buffers=any(route.home == "buffer" and route.high > route.low for route in routes),
         streams=any("stream" in (route.inlet, route.outlet) for route in routes),
@@ -113,10 +114,10 @@ def lay_out(plan: Plan, box: Box, kinds: Sequence[Kind], terms: Terms) -> Layout
 
 def _route(plan: Plan, index: int, footprint: Footprint, kind: Kind, terms: Terms) -> Route:
     use, incoming, outgoing = plan.uses[index], needed(footprint), footprint.writes
-    low, high = hull_of(incoming + outgoing)
-    size_in, size_out = bytes_of(incoming), bytes_of(outgoing)
+    low, high = regions.hull(incoming + outgoing)
+    size_in, size_out = regions.nbytes(incoming), regions.nbytes(outgoing)
     route = Route("buffer", low, high, incoming, outgoing, repeatable=not (incoming and outgoing))
-    route.merged = use.merge is not None and not terms.sole and bool(outgoing)
+    route.merged = use.merge is not None and not terms.sole and bool(outgoing) and kind != "kept"
     if route.merged:
         route.incoming, route.repeatable = outgoing, False
     straight = kind != "plain" and (route.repeatable or terms.in_place) and not terms.scratch and not route.merged
@@ -151,20 +152,9 @@ def needed(footprint: Footprint) -> Region:
     """What must be on the device beforehand: the reads, and the outputs that may keep their old values."""
     if footprint.certain:
         return footprint.reads
-    solid = [block for block in footprint.reads if not block.axes]
     return footprint.reads + tuple(
-        block
-        for block in footprint.writes
-        if block not in footprint.reads and not any(b.offset <= block.offset and block.end <= b.end for b in solid)
+        [block for block in footprint.writes if not regions.covers(footprint.reads, (block,))]
     )
-
-
-def hull_of(region: Region) -> tuple[int, int]:
-    return (min(block.offset for block in region), max(block.end for block in region)) if region else (0, 0)
-
-
-def bytes_of(region: Region) -> int:
-    return sum(block.nbytes for block in region)
 
 
 def buffer_for(low: int, high: int) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from abreast.protocol import Done, Failure, Setup
 from abreast.report import Incident, Share, Span
 from abreast.runtime import checks
 from abreast.runtime.engine import Engine
+from abreast.runtime.evidence import Evidence, Scene
 from abreast.runtime.faults import kernel_error
 from abreast.runtime.job import Attempt, JobState, Retry
 from abreast.runtime.loop import Promise, gather
@@ -37,6 +38,7 @@ class _Dossier:
     deaths: Deaths = field(default_factory=Deaths)
     setbacks: Counter[tuple[int, str]] = field(default_factory=Counter)
     excuses: dict[int, Failure] = field(default_factory=dict)
+    scenes: dict[Attempt, Scene] = field(default_factory=dict)
     mourned: set[Process] = field(default_factory=set)
 
 
@@ -62,8 +64,7 @@ class LocalCrew:
         everyone = loop.spawn(gather([loop.spawn(start_one(worker)) for worker in self.workers]))
         await first_ready
         await loop.within(_STRAGGLER_SECONDS, everyone)
-        incidents, self._engine.unclaimed = self._engine.unclaimed, []
-        return incidents
+        return self._engine.take_unclaimed()
 
     async def dismiss(self) -> None:
         await gather([ending for worker in self.workers for ending in worker.close()])
@@ -78,8 +79,11 @@ class LocalCrew:
     async def compute(self, attempt: Attempt) -> Trip:
         run = attempt.run
         worker = self.workers[run.worker]
-        if run.overdue and any(rival.run.worker == run.worker for rival in attempt.rivals()):
-            return await self._understudy(attempt, worker)
+        for rival in attempt.rivals() if run.overdue else ():
+            if rival.trip is not None:  # It may prove to hang, but only after a commit has changed its inputs.
+                self._dossier(attempt.job).scenes[rival] = Scene.of(rival.trip)
+            if rival.run.worker == run.worker:
+                return await self._understudy(attempt, worker)
         if run.witness is None:
             return await self._travel(attempt, worker, worker.station, run.scratch, False)
 
@@ -111,7 +115,9 @@ class LocalCrew:
                     process.kill(None, f"was ended to stop {job.report.kernel}")
 
     def forget(self, job: JobState) -> None:
-        self._dossiers.pop(job.id, None)
+        if (dossier := self._dossiers.pop(job.id, None)) and job.error is None and job.report.incidents:
+            for scene in dossier.scenes.values():
+                scene.add_accepted(job)
         for worker in self.workers:
             if (station := worker.station) and station.ordinals.pop(job.id, None) is not None and station.room.held:
                 station.room.forget(job.id)
@@ -174,6 +180,8 @@ class LocalCrew:
             if done.fault is not None:
                 raise kernel_error(recipe.signature, job.call, done.fault)
         except BaseException as error:
+            if launched and isinstance(error, Lost) and station.incident is not None:
+                self._keep_evidence(attempt, trip, station.incident)
             trip.release()
             if isinstance(error, Lost):
                 raise self._after_loss(attempt, worker, trip, launched, alone, ordinal == 0) from None
@@ -192,7 +200,7 @@ class LocalCrew:
 
     @staticmethod
     async def _launch(attempt: Attempt, trip: Trip, ordinal: int) -> Done:
-        reply = trip.send(ordinal)
+        reply, attempt.trip = trip.send(ordinal), trip
         if trip.layout.direct_outputs:
             attempt.writing = reply
         attempt.busy += 1
@@ -244,9 +252,20 @@ class LocalCrew:
         box = trip.layout.box
         first, last = (ids[: len(job.call.global_size)] for ids in (box.start, box.stop))
         return KernelError(
-            f"{kernel}: the work-items from {first} up to {last} also killed a fresh, self-tested worker, so the kernel "
-            f"is at fault. Look for an access out of bounds. The worker of {worker.device} {process.cause}"
+            f"{kernel}: the work-items from {first} up to {last} also killed a fresh, self-tested worker, so the "
+            f"kernel is at fault. Look for an access out of bounds. The worker of {worker.device} {process.cause}"
         )
+
+    def _keep_evidence(self, attempt: Attempt, trip: Trip, incident: Incident) -> None:
+        """The first chunk to hear of an incident is the oldest, or the one whose check failed."""
+        job, scenes = attempt.job, self._dossier(attempt.job).scenes
+        scene = scenes.get(attempt)
+        if isinstance(incident.write_bundle, Evidence) and incident.write_bundle.scene is None:
+            if scene is None and not attempt.moot:
+                scene = scenes[attempt] = Scene.of(trip)
+                scene.add_outputs(trip, f"the wrong result, from {incident.device}")
+            devices = [self.workers[index].hardware for index in (incident.share, *job.recipe.work.most)]
+            incident.write_bundle = Evidence(incident, devices, scene)
 
     def _after_refusal(self, attempt: Attempt, worker: Worker, failure: Failure) -> Retry:
         run = attempt.run

@@ -104,6 +104,8 @@ def deliver(job: JobState, threads: Threads, then: Callable[[JobState], None], p
 def _speak(job: JobState) -> None:
     if job.meter is not None:
         job.meter.close()
+    if job.quiet:
+        return
     if job.printed:
         sys.stdout.write(b"".join(text for _, text in sorted(job.printed)).decode(errors="replace"))
         sys.stdout.flush()

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections import deque
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Protocol
@@ -73,7 +75,7 @@ class Engine:
     def __init__(self) -> None:
         self.loop = Loop(self._on_bug)
         self.jobs: dict[int, JobState] = {}
-        self.unclaimed: list[Incident] = []  # Incidents that no job saw. The next to end reports them.
+        self.unclaimed: deque[Incident] = deque()  # Incidents that no job saw. The next to end reports them.
         self.closed = False
         self.callback_threads = Threads("abreast-callback", _MOST_CALLBACK_THREADS)
         self._scheduler = Scheduler()
@@ -88,7 +90,7 @@ class Engine:
         if self.closed:
             self.end(job, JobStopped("The pool was closed."))
         elif not job.ticket.blockers:
-            self._schedule(job)
+            self._unblock(job)
 
     def post_end(self, job: JobState, error: BaseException) -> None:
         self.loop.post(partial(self.end, job, error))
@@ -107,7 +109,46 @@ class Engine:
             self.tell(events.Dropped(job.id))
             if job.attempts:
                 self.loop.later(_GRACE_SECONDS, partial(self.crew.abort, job))
+        if job.steward is not None:
+            job.steward.ended(job)
         self._settle(job)
+
+    def schedule(self, job: JobState) -> None:
+        work = job.recipe.work
+        if work.start == work.stop:
+            return self.end(job)
+        job.scheduled = True
+        return self.tell(events.Submitted(job.id, work))
+
+    def begin(self, job: JobState) -> bool:
+        """Marks a job as running, unless it has been cancelled."""
+        self._mark_running(job)
+        if job.cancelled:
+            self.end(job, JobStopped("The job was cancelled."))
+        return not job.over
+
+    def start_clock(self, job: JobState) -> None:
+        if job.timeout is not None and job.timer is None and not job.over:
+            error = JobTimeout(f"{job.report.kernel} did not finish within its timeout of {job.timeout:g} s.")
+            job.timer = self.loop.later(job.timeout, partial(self.end, job, error))
+
+    @staticmethod
+    def count(job: JobState, worker: int, start: int, result: Result) -> None:
+        """Notes a chunk that has been committed."""
+        share = job.report.shares[worker]
+        share.chunks += 1
+        share.items += result.items
+        job.done_items += result.items
+        if result.printed and not job.replays:
+            job.note_printed(start, result.printed)
+        if job.meter is not None:
+            job.meter.update()
+
+    def let_go(self, job: JobState) -> None:
+        """Takes one of the steward's holds off a job."""
+        job.holds -= 1
+        if job.over:
+            self._settle(job)
 
     def idle(self) -> Promise[None]:
         """Kept when no job is left."""
@@ -121,10 +162,19 @@ class Engine:
         log.warning("%s", incident.message)
         self.unclaimed.append(incident)
 
+    def take_unclaimed(self) -> list[Incident]:
+        """Any thread may call this."""
+        taken = []
+        with suppress(IndexError):
+            while True:
+                taken.append(self.unclaimed.popleft())
+        return taken
+
     def claim(self, job: JobState, incident: Incident) -> None:
         if not job.settled and not any(each is incident for each in job.report.incidents):
             job.report.incidents.append(incident)
-            self.unclaimed = [each for each in self.unclaimed if each is not incident]
+            with suppress(ValueError):
+                self.unclaimed.remove(incident)
 
     def tell(self, event: events.Event) -> None:
         for command in self._scheduler.handle(event, monotonic()):
@@ -142,15 +192,16 @@ class Engine:
                 for job in {each.job for each in self._attempts.values() if each.job.id == command.job}:
                     self.crew.replace(command.worker, job, command.hung)
 
-    def _schedule(self, job: JobState) -> None:
-        job.report.started = monotonic()
+    def _unblock(self, job: JobState) -> None:
+        if job.over:
+            return
+        job.unblocked, job.report.started = True, monotonic()
         if job.progress:
             job.meter = Meter(job, self.callback_threads)
-        work = job.recipe.work
-        if work.start == work.stop:
-            return self.end(job)
-        job.scheduled = True
-        return self.tell(events.Submitted(job.id, work))
+        if job.steward is None:
+            self.schedule(job)
+        else:
+            job.steward.wake()
 
     @staticmethod
     def _mark_running(job: JobState) -> None:
@@ -160,7 +211,6 @@ class Engine:
 
     def _run(self, run: events.Run) -> None:
         job = self.jobs[run.job]
-        self._mark_running(job)
         attempt = self._attempts[run.attempt] = Attempt(run, job)
         attempt.moot = job.over
         job.attempts.add(attempt)
@@ -168,8 +218,8 @@ class Engine:
         if run.overdue:
             for rival in attempt.rivals():
                 rival.suspected = True
-        if job.timeout is not None:
-            self._start_clock(attempt)
+        if job.timeout is not None and not self.crew.is_queued(attempt):
+            self.start_clock(job)
         self.loop.detach(self._attend(attempt))
         if not self._ticking:
             self._ticking = True
@@ -179,9 +229,7 @@ class Engine:
         job, number = attempt.job, attempt.run.attempt
         outcome: events.Event | None = None
         try:
-            if job.cancelled:
-                self.end(job, JobStopped("The job was cancelled."))
-            if attempt.moot:
+            if not self.begin(job) or attempt.moot:
                 raise Retry
             result = await self.crew.compute(attempt)
             try:
@@ -230,25 +278,19 @@ class Engine:
             await result.commit()
         finally:
             attempt.busy -= 1
-        share = job.report.shares[attempt.run.worker]
-        share.chunks += 1
-        share.items += result.items
-        job.done_items += result.items
-        if result.printed:
-            job.note_printed(attempt.run.start, result.printed)
-        if job.meter is not None:
-            job.meter.update()
+        self.count(job, attempt.run.worker, attempt.run.start, result)
 
     def _settle(self, job: JobState) -> None:
-        if job.settled or any(each.busy and (job.error or each.suspected) for each in job.attempts):
+        if job.settled or job.holds or any([each.busy and (job.error or each.suspected) for each in job.attempts]):
             return
         job.settled = True
         report = job.report
         report.seconds = monotonic() - report.started if report.started else 0.0
-        if self.unclaimed and not job.cancelled:
-            report.incidents += self.unclaimed
-            self.unclaimed = []
+        if self.unclaimed and not job.cancelled and not job.replays:
+            report.incidents += self.take_unclaimed()
         self.crew.forget(job)
+        if job.steward is not None:
+            job.steward.wake()
         deliver(job, self.callback_threads, self._make_way, self.loop.post)
 
     def _make_way(self, job: JobState) -> None:
@@ -268,22 +310,12 @@ class Engine:
             ticket = leaving.pop().ticket
             for freed in self._ordering.remove(ticket):
                 if not freed.over:
-                    self.loop.ready.append(partial(self._schedule_if_wanted, freed))
+                    self.loop.ready.append(partial(self._unblock, freed))
                 elif freed.id not in self.jobs:
                     leaving.append(freed)
             del ticket.job  # Ends a cycle, so that the arrays are let go of at once.
         if not self.jobs and self._idle is not None:
             self._idle.keep(None)
-
-    def _schedule_if_wanted(self, job: JobState) -> None:
-        if not job.over:
-            self._schedule(job)
-
-    def _start_clock(self, attempt: Attempt) -> None:
-        job = attempt.job
-        if job.timeout is not None and job.timer is None and not job.over and not self.crew.is_queued(attempt):
-            error = JobTimeout(f"{job.report.kernel} did not finish within its timeout of {job.timeout:g} s.")
-            job.timer = self.loop.later(job.timeout, partial(self.end, job, error))
 
     def _tick(self) -> None:
         self._ticking = bool(self._attempts)
@@ -293,7 +325,8 @@ class Engine:
         now = monotonic()
         for attempt in list(self._attempts.values()):
             job = attempt.job
-            self._start_clock(attempt)
+            if job.timeout is not None and not self.crew.is_queued(attempt):
+                self.start_clock(job)
             if job.over:
                 self._settle(job)
             elif job.progress is None and now - job.report.started > _BAR_AFTER_SECONDS:

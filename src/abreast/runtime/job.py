@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from abreast.errors import JobStopped
 from abreast.plan.arrays import Bytes, HostArray
@@ -20,6 +20,7 @@ from abreast.runtime.segments import Segment
 
 if TYPE_CHECKING:
     from abreast.runtime.delivery import Meter
+    from abreast.runtime.trip import Trip
 
 Progress = Callable[[int, int], object] | bool | None
 
@@ -55,11 +56,25 @@ class Job(Future[Report]):
         return asyncio.wrap_future(self).__await__()
 
 
+class Steward(Protocol):
+    """Runs a job in the scheduler's stead."""
+
+    def wake(self) -> None:
+        """The job is unblocked, or has settled."""
+
+    def ended(self, job: JobState) -> None: ...
+
+
 class JobState:
     """Belongs to the loop once it has been posted."""
 
     # Most jobs never change these, and a small launch can't afford to set them all.
     ticket: Ticket[JobState]
+    steward: Steward | None = None
+    holds = 0  # The steward's reasons why it can't settle yet.
+    quiet = False  # Its caller passes on what it printed, and its incidents.
+    replays = False  # It only restores residents, and has no caller.
+    unblocked = False
     scheduled = False
     running = False  # The future can no longer be cancelled.
     over = False  # Its outcome is decided,
@@ -117,6 +132,7 @@ class Attempt:
     busy = 0  # launches and commits under way
     writing: Promise[Any] | None = None  # for a launch that writes straight to an array
     suspected = False  # It was so late that the job waits to learn whether its worker hangs.
+    trip: Trip | None = None  # its latest launch on this machine
     wins: bool | None = None
     verdict: Promise[None] | None = None
 

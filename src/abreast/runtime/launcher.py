@@ -2,42 +2,26 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import wait
 from functools import partial
 from numbers import Real
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypedDict, Unpack
+from typing import Any, Self, SupportsIndex, TypedDict, Unpack
 
-from abreast.errors import AbreastError, ArgumentError, JobStopped
+from abreast.errors import ArgumentError, DeviceWarning, JobStopped
+from abreast.plan.call import Call
 from abreast.plan.events import Verify
 from abreast.report import Report
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import Job, JobState, Progress
 from abreast.runtime.lifetime import Lifetime
-from abreast.runtime.recipe import Options
-
-if TYPE_CHECKING:
-    from abreast.compiler.unit import Unit
-    from abreast.plan.arguments import Binder
-    from abreast.plan.call import Call
-    from abreast.plan.planner import Planner
+from abreast.runtime.recipe import Launchable, Options
 
 Sizes = SupportsIndex | Sequence[SupportsIndex]
-
-
-class Launchable(Protocol):
-    """A `Kernel`, as far as the runtime knows."""
-
-    unit: Unit
-    name: str
-
-    @property
-    def binder(self) -> Binder: ...
-    @property
-    def planner(self) -> Planner: ...
 
 
 class Keywords(TypedDict, total=False):
@@ -72,43 +56,33 @@ class Launcher(ABC):
         - `reproducible=True` keeps the job to one model of device
         - `progress`: `True` for a bar, `False` for none, or a function of `done, total`
         """
-        job = self._job(kernel, args, global_size, **keywords)
-        future = job.future
-        try:
-            self._engine.loop.lend(partial(self._admit, job), lambda: job.settled)
-            return future.result()
-        except BaseException:
-            if not job.delivered:  # Ctrl-C. The arrays are the job's until it has ended.
-                self._engine.loop.post(partial(self._interrupt, job))
-                wait([future])
-            raise
+        return self._wait_for(*self._job(kernel, args, global_size, **keywords))
 
     def submit(self, kernel: Launchable, /, *args: Any, global_size: Sizes, **keywords: Unpack[Keywords]) -> Job:
         """Like `run`, but returns at once. The arrays are the job's until it is done."""
-        job = self._job(kernel, args, global_size, **keywords)
-        self._engine.loop.post(partial(self._admit, job))
+        job, admit = self._job(kernel, args, global_size, **keywords)
+        self._engine.loop.post(admit)
         return job.future
 
     def close(self) -> None:
         """Waits for the jobs that were submitted, and ends the workers."""
-        self._lifetime.close(lambda jobs: False)
+        self._close(stop=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         """Closes the pool. After an exception it stops the jobs rather than wait for them."""
-        self._lifetime.close(lambda jobs: kind is not None)
+        self._close(stop=kind is not None)
+
+    def _close(self, stop: bool) -> None:
+        self._lifetime.close(lambda jobs: stop)
+        for incident in self._engine.take_unclaimed():
+            warnings.warn(incident.message, DeviceWarning, stacklevel=3)
 
     def _own(self, engine: Engine, lifetime: Lifetime) -> None:
         self._engine, self._lifetime = engine, lifetime
         weakref.finalize(self, lifetime.close_soon).atexit = False
-
-    def _check_open(self) -> None:
-        if self._lifetime.inherited:
-            raise AbreastError("This pool belongs to the parent process. A forked child must make a pool of its own.")
-        if self._lifetime.closed:
-            raise PoolClosed("The pool is closed. Make a new one.")
 
     @abstractmethod
     def _make_job(
@@ -119,14 +93,22 @@ class Launcher(ABC):
         options: Options,
         timeout: float | None,
         progress: Progress,
-    ) -> JobState: ...
+    ) -> tuple[JobState, Callable[[], None]]:
+        """The job, and what admits it on the loop."""
 
-    def _admit(self, job: JobState) -> None:
-        self._engine.admit(job)
+    def _wait_for(self, job: JobState, admit: Callable[[], None]) -> Report:
+        try:
+            self._engine.loop.lend(admit, lambda: job.settled)
+            return job.future.result()
+        except BaseException:
+            if not job.delivered:  # Ctrl-C. The arrays are the job's until it has ended.
+                self._engine.loop.post(partial(self._interrupt, job, admit))
+                wait([job.future])
+            raise
 
-    def _interrupt(self, job: JobState) -> None:
+    def _interrupt(self, job: JobState, admit: Callable[[], None]) -> None:
         if not job.over and job.id not in self._engine.jobs:  # Ctrl-C came before it was even posted.
-            self._admit(job)
+            admit()
         self._engine.end(job, JobStopped("The job was interrupted."))
 
     def _job(
@@ -144,9 +126,8 @@ class Launcher(ABC):
         check_bounds: bool = True,
         reproducible: bool = False,
         progress: Progress = None,
-    ) -> JobState:
-        if self._lifetime.closed:
-            self._check_open()
+    ) -> tuple[JobState, Callable[[], None]]:
+        self._lifetime.check_open()
         if not hasattr(type(kernel), "binder"):
             raise ArgumentError(f"The first argument is {kernel!r:.80}, but must be a kernel, such as program.saxpy.")
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
@@ -160,7 +141,3 @@ class Launcher(ABC):
             options = options.checked(kernel.name)
         call, arrays = kernel.binder.bind(args, global_size, local_size, global_offset)
         return self._make_job(kernel, call, arrays, options, timeout, progress)
-
-
-class PoolClosed(AbreastError, RuntimeError):
-    """A `RuntimeError` too, like submitting to an executor that has shut down."""

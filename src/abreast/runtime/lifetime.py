@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from abreast.errors import JobStopped
+from abreast.errors import JobStopped, PoolClosed
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState
 from abreast.runtime.segments import bases_of
@@ -26,8 +26,14 @@ class Lifetime:
         """`dismiss` ends the crew. `disown` closes a forked child's copies of its descriptors."""
         self.closed = self.inherited = False
         self._engine, self._dismiss, self._disown = engine, dismiss, disown
-        self._ended = threading.Event()
+        self.ended = threading.Event()
         _open.add(self)
+
+    def check_open(self) -> None:
+        if self.inherited:
+            raise PoolClosed("This pool belongs to the parent process. A forked child must make a pool of its own.")
+        if self.closed:
+            raise PoolClosed("The pool is closed, and its residents with it. Make a new one.")
 
     def close_soon(self) -> None:
         """Closes once every job is done. Safe in a finalizer."""
@@ -42,7 +48,7 @@ class Lifetime:
         try:
             self._stop_jobs(should_stop)
             self.close_soon()
-            self._ended.wait()
+            self.ended.wait()
         except BaseException:
             self._stop_jobs(lambda jobs: True)
             raise
@@ -68,7 +74,7 @@ class Lifetime:
             engine.callback_threads.close()
             engine.loop.stop()
             _open.discard(self)
-            self._ended.set()
+            self.ended.set()
 
     def _leave_to_parent(self) -> None:
         self.closed = self.inherited = True

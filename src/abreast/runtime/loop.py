@@ -139,9 +139,9 @@ class Loop:
         """Starts a coroutine whose outcome somebody awaits, or may safely ignore."""
         return _Task(self, coroutine, detached=False)
 
-    def detach(self, coroutine: Coroutine[Any, None, object]) -> None:
+    def detach(self, coroutine: Coroutine[Any, None, T]) -> Promise[T]:
         """Starts a coroutine that must not fail."""
-        _Task(self, coroutine, detached=True)
+        return _Task(self, coroutine, detached=True)
 
     def later(self, seconds: float, callback: Callable[[], object]) -> Timer:
         timer = Timer(callback)

@@ -12,6 +12,7 @@ from abreast.plan import audit, events
 from abreast.report import Incident
 from abreast.runtime import checks
 from abreast.runtime.engine import Engine
+from abreast.runtime.evidence import Evidence, Scene
 from abreast.runtime.job import Attempt, Retry
 from abreast.runtime.loop import Promise, gather
 from abreast.runtime.process import Lost, Refused
@@ -33,7 +34,6 @@ class Hearing:
         self._job, self._worker, self._witness = attempt.job, worker, witness
         self._sampling = attempt.job.recipe.options.verify != "full"
         self._trips: list[Promise[Trip]] = []
-        self.on_disagreement: Callable[[Incident, list[Trip]], None] = lambda incident, trips: None
 
     async def hold(self) -> Trip:
         winner = None
@@ -87,7 +87,10 @@ class Hearing:
         )
         incident = Incident(culprit.device, "disagreement", message, monotonic(), culprit.index)
         if self._exact():  # Otherwise runs may differ by chance, and that is no incident.
-            self.on_disagreement(incident, [first, second])
+            scene = Scene.of(first)
+            scene.add_outputs(first, f"the first run, on {worker.device}")
+            scene.add_outputs(second, f"the second opinion, from {witness.device}")
+            incident.write_bundle = Evidence(incident, [worker.hardware, witness.hardware], scene)
             self._engine.record(incident)
             self._engine.claim(job, incident)
         if settled:

@@ -137,7 +137,7 @@ class Process:
                 segment.on_retire.append(self._retire)
                 self._unsent_segments.append(segment)
                 reply = self.call([Map(number, segment.offset, segment.extent)])
-                reply.then(lambda: reply.error and self._unmap(segment))
+                reply.then(lambda: self._unmap(segment) if reply.error else None)
         return number
 
     def compiling(self) -> bool:
@@ -190,7 +190,8 @@ class Process:
         try:
             messages = self._channel.receive()
         except EOFError:
-            return self.kill("crash", "")
+            self.kill("crash", "")
+            return
         for message in messages:
             if type(message) is Done:
                 reply = self.pending.pop(message.batch)

@@ -4,23 +4,39 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Protocol, get_args
+
+from msgspec import structs
 
 from abreast.compiler.unit import Signature, Unit, Variant
 from abreast.errors import ArgumentError
 from abreast.geometry import Box
+from abreast.plan import regions
+from abreast.plan.arguments import Binder
 from abreast.plan.events import Verify, Work
-from abreast.plan.layout import STREAM_BYTES, Kind, Layout, Terms, bytes_of, hull_of, lay_out
+from abreast.plan.layout import STREAM_BYTES, Kind, Layout, Terms, lay_out
 from abreast.plan.partition import Partition
-from abreast.plan.planner import Plan
+from abreast.plan.planner import Plan, Planner
 from abreast.protocol import Limits
 from abreast.runtime.process import Code
 
 CHUNK_BYTES = 48 << 20  # Enough to dwarf a chunk's fixed cost, and little enough that the pipeline fills quickly.
 _MOST_LAYOUTS = 64
 _FEATURE_NAMES = {"doubles": "double precision", "atomics64": "64-bit atomics"}
+
+
+class Launchable(Protocol):
+    """A `Kernel`, as far as the runtime knows."""
+
+    unit: Unit
+    name: str
+
+    @property
+    def binder(self) -> Binder: ...
+    @property
+    def planner(self) -> Planner: ...
 
 
 class Options(NamedTuple):
@@ -67,15 +83,27 @@ class Recipe:
         if layout is None:
             if len(self._layouts) >= _MOST_LAYOUTS:
                 self._layouts.clear()
-            box = self.partition.box(start, stop)
+            box = self.whole if terms.whole else self.partition.box(start, stop)
             layout = self._layouts[start, stop, terms] = lay_out(self.plan, box, self.kinds, terms)
         return layout
 
+    def confined_to(self, box: Box) -> Recipe:
+        """For a job of one chunk."""
+        work = structs.replace(self.work, stop=1, most=dict.fromkeys(self.work.most, 1), fit=lambda start, stop: stop)
+        return replace(self, work=work, whole=box, _layouts={})
+
+    def hull_bytes(self, worker: int) -> int:
+        """The device memory that a worker's largest chunk takes."""
+        if not self.work.stop:
+            return 0
+        box = self.partition.box(0, self.partition.fit(0, min(self.work.most[worker], self.work.stop)))
+        return sum(
+            high - low for low, high in (regions.hull(each.reads + each.writes) for each in self.plan.footprints(box))
+        )
+
 
 def make_recipe(
-    unit: Unit,
-    name: str,
-    written: frozenset[int],
+    kernel: Launchable,
     plan: Plan,
     local_bytes: int,
     kinds: tuple[Kind, ...],
@@ -83,6 +111,7 @@ def make_recipe(
     candidates: Mapping[int, Candidate],
 ) -> Recipe:
     """Raises `ArgumentError` if no candidate can run the launch."""
+    unit, name = kernel.unit, kernel.name
     signature = unit.kernels[name]
     excuses = {
         index: excuse
@@ -106,7 +135,7 @@ def make_recipe(
     footprints = plan.footprints(whole) if whole.items else ()
     merged = [each.writes for each, use in zip(footprints, plan.uses, strict=False) if use.merge is not None]
     in_place = options.verify == "off" and any(
-        use.written and kind != "plain" and (use.read or not each.certain)
+        use.written and kind in ("shared", "aligned") and (use.read or not each.certain)
         for each, use, kind in zip(footprints, plan.uses, kinds, strict=False)
     )
     moved = max(CHUNK_BYTES, 8 * partition.chunk_bytes)
@@ -122,13 +151,13 @@ def make_recipe(
         most={index: partition.most(moved, _hull_budget(each, partition.setup_bytes)) for index, each in able.items()},
         fit=partition.fit,
         # Private copies of a large array would cost more memory and time than running side by side saves.
-        serial=sum(map(bytes_of, merged)) > STREAM_BYTES,
+        serial=sum(map(regions.nbytes, merged)) > STREAM_BYTES,
         verify=options.verify,
         repeatable=not in_place,
     )
     checks = options.check_bounds
     code = Code.of(unit, name, Variant(plan.checked if checks else (), checks, plan.aliased))
-    return Recipe(code, signature, written, plan, kinds, options, partition, work, whole)
+    return Recipe(code, signature, kernel.planner.written, plan, kinds, options, partition, work, whole)
 
 
 def positive_integer(given: object, subject: str, meaning: str) -> int:
@@ -168,7 +197,7 @@ def _partition_for(plan: Plan, max_chunk: int | None, candidate: Candidate) -> P
             pass
     partition = plan.partition(max_chunk, capacity)
     hulls: Sequence[tuple[int, int]] = [
-        hull_of(each.reads + each.writes) for each in plan.footprints(partition.box(0, 1))
+        regions.hull(each.reads + each.writes) for each in plan.footprints(partition.box(0, 1))
     ]
     if (needed := max((high - low for low, high in hulls), default=0)) > largest:
         raise ArgumentError(f"allocates up to {largest:,} bytes at once, and the smallest chunk needs {needed:,}.")

@@ -22,6 +22,7 @@ from abreast.plan.arrays import Memory
 MARGIN = mmap.PAGESIZE  # Around each segment, for kernels that over-read on purpose.
 _FILE_BYTES = 1 << 34
 _PUNCH_HOLE = 0x03  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+_NO_RESERVE = 0x4000  # MAP_NORESERVE
 
 # Python's own mmap keeps a descriptor for each mapping.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -124,6 +125,12 @@ def _free(file: _File, offset: int, origin: int, extent: int, inheritable: bool)
     # A hole would also zero a forked child's array. Such pages go with their file.
     if not inherited and not file.seen_by_child:
         _libc.fallocate(file.handle.fileno(), _PUNCH_HOLE, offset, extent)
+
+
+def sparse_bytes(nbytes: int) -> NDArray[np.uint8]:
+    """Private zeros that take memory only where they are touched, however large they are."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+    return np.frombuffer(mmap.mmap(-1, max(nbytes, 1), flags), np.uint8, nbytes)
 
 
 def bases_of(array: NDArray[Any]) -> Iterator[object]:

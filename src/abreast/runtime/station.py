@@ -7,8 +7,9 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from abreast.geometry import Block, Region
+from abreast.plan import regions
 from abreast.plan.arrays import HostArray
-from abreast.plan.layout import Parcel, bytes_of, cut, pack
+from abreast.plan.layout import Parcel, cut, pack
 from abreast.protocol import Copy, Step
 from abreast.report import Activity, Incident, Span
 from abreast.runtime.loop import Promise, gather
@@ -71,31 +72,35 @@ class Station:
     def place_of(self, array: HostArray, segment: Segment) -> Place:
         return Place(self.process.map(segment), array.low - segment.origin)
 
-    async def upload(self, array: HostArray, region: Region, target: Place, spans: list[Span]) -> None:
+    async def upload(
+        self, array: HostArray, region: Region, target: Place, spans: list[Span], after: tuple[int, ...] = ()
+    ) -> None:
         if segment := shared_segment(array):
             source = self.place_of(array, segment)
-            return await self.transfer([copy_step(block, source, target) for block in region], spans)
+            return await self.transfer([copy_step(block, source, target) for block in region], spans, after)
 
         async def carry(slot: Slot, parcel: Parcel) -> None:
             await self.copy("stage", slot, [(array.read, parcel)], spans)
-            await self.transfer([upload_step(parcel, self.process.map(slot.segment), target)], spans)
+            await self.transfer([upload_step(parcel, self.process.map(slot.segment), target)], spans, after)
 
         return await self.stream(region, carry)
 
-    async def download(self, source: Place, region: Region, array: HostArray, spans: list[Span]) -> None:
+    async def download(
+        self, source: Place, region: Region, array: HostArray, spans: list[Span], after: tuple[int, ...] = ()
+    ) -> None:
         if segment := shared_segment(array):
             target = self.place_of(array, segment)
-            return await self.transfer([copy_step(block, source, target) for block in region], spans)
+            return await self.transfer([copy_step(block, source, target) for block in region], spans, after)
 
         async def carry(slot: Slot, parcel: Parcel) -> None:
-            await self.transfer([download_step(parcel, source, self.process.map(slot.segment))], spans)
+            await self.transfer([download_step(parcel, source, self.process.map(slot.segment))], spans, after)
             await self.copy("commit", slot, [(array.write, parcel)], spans)
 
         return await self.stream(region, carry)
 
     async def stream(self, region: Region, carry: Callable[[Slot, Parcel], Coroutine[Any, None, None]]) -> None:
         """Has several slots carry a region, piece by piece, so that host copies and transfers overlap."""
-        nbytes = bytes_of(region)
+        nbytes = regions.nbytes(region)
         size = min(max(nbytes // _STREAM_LANES, 1 << 20), _STREAM_PIECE_BYTES)
         pieces: Iterator[Parcel] = (piece for whole in pack(region, 0)[0] for piece in cut(whole, size - 256))
 
@@ -109,8 +114,8 @@ class Station:
 
         await gather([self.loop.spawn(lane()) for _ in range(min(_STREAM_LANES, -(-nbytes // size)))])
 
-    async def transfer(self, steps: list[Step], spans: list[Span]) -> None:
-        spans += map(Span._make, (await self.process.call(steps)).spans)
+    async def transfer(self, steps: list[Step], spans: list[Span], after: tuple[int, ...]) -> None:
+        spans += map(Span._make, (await self.process.call(steps, after)).spans)
 
     async def copy(self, activity: Activity, slot: Slot, moves: list[Move], spans: list[Span]) -> None:
         started = monotonic()

@@ -14,6 +14,7 @@ from abreast.protocol import Limits, Setup
 from abreast.report import Incident, IncidentKind
 from abreast.runtime import checks
 from abreast.runtime.engine import Engine
+from abreast.runtime.evidence import Evidence
 from abreast.runtime.loop import Promise
 from abreast.runtime.process import Lost, Process, Refused
 from abreast.runtime.ring import Copier
@@ -58,7 +59,7 @@ class Worker:
 
     async def supervise(self) -> None:
         loop, failed_starts, barren_lives = self._engine.loop, 0, 0
-        while not self._closing and self.state != "quarantined":
+        while self._is_wanted():
             try:
                 station = await self.open_station()
             except _Unfit as unfit:
@@ -75,7 +76,7 @@ class Worker:
                 failed_starts = 0
                 await self._serve(station)
                 barren_lives = 0 if station.answered or station.process.incident is None else barren_lives + 1
-            if barren_lives and not self._closing and self.state != "quarantined":
+            if barren_lives and self._is_wanted():
                 least, most = _BACK_OFF_SECONDS
                 await loop.sleep(min(least * 2 ** min(barren_lives - 1, 16), most))
         self.started.keep(None)
@@ -139,6 +140,9 @@ class Worker:
             subject = "" if process.incident == "wrong" else "lost its worker, which "
             station.incident = self._report(process.incident, subject + process.cause)
 
+    def _is_wanted(self) -> bool:
+        return not self._closing and self.state != "quarantined"
+
     def _on_lost(self, process: Process) -> None:
         if self.station is not None and self.station.process is process:
             self.station = None
@@ -158,5 +162,6 @@ class Worker:
         verdict = "is quarantined: it " if self.state == "quarantined" else ""
         self.problem = f"{self.device} ({self.hardware.name}) {verdict}{what}"
         incident = Incident(self.device, kind, self.problem, monotonic(), self.index)
+        incident.write_bundle = Evidence(incident, [self.hardware])
         self._engine.record(incident)
         return incident

@@ -11,9 +11,10 @@ import numpy as np
 
 from abreast.errors import DeviceError
 from abreast.geometry import Block, Region
+from abreast.plan import regions
 from abreast.plan.arrays import Bytes
 from abreast.plan.call import View
-from abreast.plan.layout import Layout, Route, buffer_for, bytes_of, hull_of
+from abreast.plan.layout import Layout, Route, buffer_for
 from abreast.protocol import Allocate, Done, Launch, Pointer, Release, Step
 from abreast.report import Share, Span
 from abreast.runtime import checks
@@ -32,7 +33,7 @@ class Trip:
     """Used in this order: `prepare`, `send`, `receive`, perhaps `commit`, and always `release`."""
 
     slot: Slot | None = None
-    loaded = False
+    loaded = answered = False
     printed = b""
     seconds = (0.0, 0.0, 0.0)
     _setup_seconds = 0.0
@@ -104,6 +105,7 @@ class Trip:
 
     def receive(self, done: Done) -> bool:
         """Takes the worker's answer, and says whether it passed its check."""
+        self.answered = True
         if not self._buffers:
             self._leave_device()
         kernel = link = 0.0
@@ -111,6 +113,8 @@ class Trip:
             self.share.spans.append(Span(phase, start, end))
             if phase == "kernel":
                 kernel += end - start
+            elif phase == "load":  # Some back ends compile again for each shape of launch.
+                self._setup_seconds += end - start
             else:
                 link += end - start
         self.seconds, self.printed = (kernel, link, self._setup_seconds), done.printed
@@ -170,7 +174,7 @@ class Trip:
         missing = 0
         for index, route in enumerate(self.layout.routes):
             if route.home == "held" and (self.job.id, index) not in self.station.room.held:
-                low, high = hull_of(self._all_reads(index))
+                low, high = regions.hull(self._all_reads(index))
                 missing += high - low
         return missing
 
@@ -206,7 +210,7 @@ class Trip:
         held = station.room.held.get(key)
         if held is None:
             region, memory = self._all_reads(index), new_number()
-            low, high = hull_of(region)
+            low, high = regions.hull(region)
             base, nbytes = buffer_for(low, high)
             station.process.call([Allocate(memory, nbytes)])
             filled = station.loop.spawn(
@@ -214,7 +218,7 @@ class Trip:
             )
             held = station.room.held[key] = Held(job.id, memory, base, low, high, filled, wanted=not job.settled)
             station.room.device_bytes += high - low
-            self.share.bytes_in += bytes_of(region)
+            self.share.bytes_in += regions.nbytes(region)
         held.users += 1
         self._held.append(key)
         return held
@@ -269,8 +273,8 @@ class Trip:
                 if route.repeatable:
                     raise Retry from None
                 raise DeviceError(
-                    f"{job.report.kernel}: {self.share.device} failed while it sent back {bytes_of(route.outgoing):,} "
-                    f"bytes that the kernel updates in place, so the kernel can't run again. Its worker {cause}"
+                    f"{job.report.kernel}: {self.share.device} failed while it sent back an array that the kernel "
+                    f"updates in place, so the kernel can't run again. Its worker {cause}"
                 ) from None
 
     async def _fill_private_copies(self) -> None:
@@ -304,7 +308,7 @@ class Trip:
     async def _original(self, index: int, block: Block) -> Bytes:
         """A block of a merged array as it was before the job. Every chunk asks before it runs, so before any commit."""
         job = self.job
-        low, high = hull_of(job.recipe.plan.footprints(job.recipe.whole)[index].writes)
+        low, high = regions.hull(job.recipe.plan.footprints(job.recipe.whole)[index].writes)
 
         async def snapshot() -> Bytes:
             copy = np.empty(high - low, np.uint8)

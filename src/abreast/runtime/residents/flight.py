@@ -1,0 +1,158 @@
+"""One launch over residents, sent down the lanes without waiting for the launches before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from abreast.errors import DeviceError, KernelError
+from abreast.plan import regions
+from abreast.plan.layout import Parcel, Terms, pack
+from abreast.plan.residency.itinerary import HOST, Itinerary, Leg, Range, Transfer
+from abreast.report import Span
+from abreast.runtime.crew import LocalCrew
+from abreast.runtime.engine import Engine
+from abreast.runtime.faults import kernel_error
+from abreast.runtime.job import JobState, Retry
+from abreast.runtime.loop import Promise
+from abreast.runtime.residents.depot import Depot
+from abreast.runtime.residents.lane import Lane, Turn
+from abreast.runtime.residents.store import Store
+from abreast.runtime.ring import Slot
+from abreast.runtime.station import Place, download_step, upload_step
+from abreast.runtime.trip import Trip
+
+
+class Flight:
+    def __init__(
+        self,
+        job: JobState,
+        stores: Mapping[int, Store],
+        itinerary: Itinerary,
+        depot: Depot,
+        on_news: Callable[[], None],
+    ) -> None:
+        self.job, self.itinerary = job, itinerary
+        self.steps: list[Promise[Any]] = []
+        self.trips: list[tuple[int, Range, Trip]] = []
+        self._stores, self._depot = stores, depot
+        self._relays: list[tuple[Lane, Slot]] = []
+        self.slot_bytes = itinerary.relayed_bytes
+        for leg in itinerary.legs:
+            if grown := depot.growth(leg.worker, {store: leg.hulls[array] for array, store in stores.items()}):
+                self.steps += depot.grow(leg.worker, grown)
+        # Every download goes ahead of any launch, which might overwrite its bytes, and would delay the exchange.
+        arrivals = [[self._arrival(leg, transfer) for transfer in leg.transfers] for leg in itinerary.legs]
+        for leg, its_arrivals in zip(itinerary.legs, arrivals, strict=True):
+            lane = depot.lane(leg.worker)
+            places = {array: lane.buffers[store].place for array, store in stores.items()}
+            for chunk in leg.early:
+                self._launch(lane, chunk, places)
+            self.steps += [arrive() for arrive in its_arrivals]
+            for chunk in leg.late:
+                self._launch(lane, chunk, places)
+        for array, store in stores.items():
+            store.where = itinerary.afterwards[array]
+        for step in self.steps:
+            step.then(on_news)
+
+    def has_news(self) -> bool:
+        """Whether every step has ended, or any has failed."""
+        return all([step.done for step in self.steps]) or any([step.error for step in self.steps])
+
+    def raise_failure(self) -> None:
+        errors = [step.error for step in self.steps if step.error is not None]
+        if errors:
+            raise next((error for error in errors if isinstance(error, KernelError)), errors[0])
+
+    async def commit(self, engine: Engine) -> None:
+        job = self.job
+        try:
+            for _, _, trip in self.trips:
+                await trip.commit()
+        except Retry:
+            routes = [route for _, _, trip in self.trips for route in trip.layout.routes if route.home != "kept"]
+            if all(route.repeatable for route in routes):
+                raise
+            raise DeviceError(f"{job.report.kernel}: a worker was lost while outputs were being committed.") from None
+        for worker, (start, _), trip in self.trips:
+            engine.count(job, worker, start, trip)
+
+    def fastest_leg(self) -> float:
+        """The kernels' time on the first worker to have finished, scaled to the whole launch; 0 if none has."""
+        waiting = {worker for worker, _, trip in self.trips if not trip.answered}
+        times = self.kernel_times()
+        return min((seconds / part for worker, (part, seconds) in times.items() if worker not in waiting), default=0.0)
+
+    def kernel_times(self) -> dict[int, tuple[float, float]]:
+        """Each worker's fraction of the launch, and the seconds that it took."""
+        return {
+            leg.worker: (leg.fraction, sum(trip.seconds[0] for worker, _, trip in self.trips if worker == leg.worker))
+            for leg in self.itinerary.legs
+        }
+
+    def release(self) -> None:
+        """Once every step has ended."""
+        for _, _, trip in self.trips:
+            trip.release()
+        while self._relays:
+            lane, slot = self._relays.pop()
+            lane.station.ring.give_back(slot)
+
+    def _arrival(self, leg: Leg, transfer: Transfer) -> partial[Promise[None]]:
+        """Starts fetching bytes for a worker, and returns what puts their upload in its lane."""
+        store, lane, shares = self._stores[transfer.array], self._depot.lane(leg.worker), self.job.report.shares
+        target, nbytes = lane.buffers[store].place, regions.nbytes(transfer.region)
+        shares[leg.worker].bytes_in += nbytes
+        if transfer.source == HOST:
+            return partial(lane.upload, store.home, transfer.region, target, shares[leg.worker].spans)
+        shares[transfer.source].bytes_out += nbytes
+        source = self._depot.lane(transfer.source)
+        parcels, slot_bytes = pack(transfer.region, 0)
+        slot = source.station.ring.take(slot_bytes)
+        self._relays.append((source, slot))
+        fetched = source.enqueue(partial(self._send_out, source, source.buffers[store].place, parcels, slot))
+        self.steps.append(fetched)
+        return partial(lane.enqueue, partial(self._take_in, lane, target, parcels, slot, fetched))
+
+    async def _send_out(self, lane: Lane, source: Place, parcels: tuple[Parcel, ...], slot: Slot, turn: Turn) -> None:
+        memory = lane.station.process.map(slot.segment)
+        reply = lane.send([download_step(parcel, source, memory) for parcel in parcels])
+        turn.keep(None)
+        self.job.report.shares[lane.worker.index].spans += map(Span._make, (await reply).spans)
+
+    async def _take_in(
+        self, lane: Lane, target: Place, parcels: tuple[Parcel, ...], slot: Slot, fetched: Promise[None], turn: Turn
+    ) -> None:
+        await fetched
+        memory = lane.station.process.map(slot.segment)
+        reply = lane.send([upload_step(parcel, memory, target) for parcel in parcels])
+        turn.keep(None)
+        self.job.report.shares[lane.worker.index].spans += map(Span._make, (await reply).spans)
+
+    def _launch(self, lane: Lane, chunk: Range, places: Mapping[int, Place]) -> None:
+        job, station, recipe = self.job, lane.station, self.job.recipe
+        whole = chunk[1] - chunk[0] == recipe.work.stop
+        # Scratch, because a launch ahead of this one may yet fail.
+        terms = Terms(station.process.limits.addresses_host, station.hosted, whole, whole, True, False, False)
+        trip = Trip(station, job, recipe.layout(*chunk, terms), job.report.shares[lane.worker.index])
+        self.slot_bytes += trip.layout.slot_bytes
+        ordinal = station.ordinals.get(job.id, 0)
+        station.ordinals[job.id] = ordinal + 1
+
+        async def launch(turn: Turn) -> None:
+            await trip.prepare(places, urgent=True)
+            lane.check()
+            reply = trip.send(ordinal, lane.after)
+            lane.after = (reply.batch,)
+            turn.keep(None)
+            done = await reply
+            if not trip.receive(done):
+                await LocalCrew.wrong_answer(lane.worker, station, job)
+            station.answered = True
+            if done.fault is not None:
+                raise kernel_error(recipe.signature, job.call, done.fault)
+
+        self.trips.append((lane.worker.index, chunk, trip))
+        self.steps.append(lane.enqueue(launch))

@@ -1,0 +1,123 @@
+"""One worker's steps on residents. Each is sent as soon as the one before has been sent, and runs behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar
+
+from abreast.geometry import Region
+from abreast.plan.arrays import HostArray
+from abreast.plan.layout import buffer_for
+from abreast.plan.residency.itinerary import Range
+from abreast.protocol import Allocate, Release, Step
+from abreast.report import Span
+from abreast.runtime.loop import Promise
+from abreast.runtime.process import Reply, new_number
+from abreast.runtime.residents.store import Store
+from abreast.runtime.station import Place, Station, copy_step
+from abreast.runtime.supervisor import Worker
+
+T = TypeVar("T")
+Turn = Promise[None]
+
+
+class Abandoned(Exception):
+    """The lane was given up, so its steps would work on bytes that are no longer right."""
+
+
+class Buffer(NamedTuple):
+    place: Place
+    low: int
+    high: int
+
+
+class Lane:
+    """Lasts until its process is lost or the keeper starts over."""
+
+    def __init__(self, worker: Worker, station: Station) -> None:
+        self.worker, self.station = worker, station
+        self.buffers: dict[Store, Buffer] = {}  # the least recently used first
+        self.nbytes = 0
+        self.after: tuple[int, ...] = ()
+        self.failure: BaseException | None = None  # of a step that nobody waits for
+        self.unfinished: set[Promise[Any]] = set()
+        self._last_turn: Turn | None = None
+        self._numbers: set[int] = set()  # of the buffers that the worker has been sent
+
+    def enqueue(self, step: Callable[[Turn], Coroutine[Any, None, T]]) -> Promise[T]:
+        """Runs a step when its turn comes. It ends its turn by keeping the promise, or else by ending."""
+        previous, turn = self._last_turn, Turn(self.station.loop)
+        self._last_turn = turn
+
+        async def in_turn() -> T:
+            try:
+                if previous is not None:
+                    await previous
+                self.check()
+                return await step(turn)
+            except Exception as error:
+                self.failure = self.failure or error
+                raise
+            finally:
+                turn.keep(None)
+                self.unfinished.discard(task)
+
+        task = self.station.loop.spawn(in_turn())
+        self.unfinished.add(task)
+        return task
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise Abandoned
+
+    def send(self, steps: list[Step]) -> Reply:
+        self.check()
+        reply = self.station.process.call(steps, self.after)
+        self.after = (reply.batch,)
+        return reply
+
+    def cover(self, store: Store, hull: Range, current: Region) -> Promise[Any]:
+        """Gives the store a buffer for this hull, and carries over the bytes that are current in its old one."""
+        old = self.buffers.pop(store, None)
+        base, nbytes = buffer_for(*hull)
+        new = self.buffers[store] = Buffer(Place(new_number(), base), *hull)
+        steps: list[Step] = [Allocate(new.place.memory, nbytes)]
+        self._account(new.high - new.low)
+        if old is not None:
+            steps += [*(copy_step(block, old.place, new.place) for block in current), Release(old.place.memory)]
+            self._account(old.low - old.high)
+        self._numbers.add(new.place.memory)
+        return self._post(steps, old)
+
+    def free(self, store: Store) -> None:
+        if buffer := self.buffers.pop(store, None):
+            self._account(buffer.low - buffer.high)
+            self._post([Release(buffer.place.memory)], buffer)
+
+    def upload(self, array: HostArray, region: Region, target: Place, spans: list[Span]) -> Promise[None]:
+        return self.enqueue(lambda _: self.station.upload(array, region, target, spans, self.after))
+
+    def download(self, source: Place, region: Region, array: HostArray, spans: list[Span]) -> Promise[None]:
+        return self.enqueue(lambda _: self.station.download(source, region, array, spans, self.after))
+
+    def abandon(self) -> None:
+        self.failure = self.failure or Abandoned()
+
+    def clear(self) -> None:
+        """Frees every buffer, once no step is unfinished."""
+        self.station.process.call([*map(Release, self._numbers)], self.after)
+        self._account(-self.nbytes)
+
+    def _post(self, steps: list[Step], released: Buffer | None) -> Promise[None]:
+        async def step(turn: Turn) -> None:
+            reply = self.send(steps)
+            turn.keep(None)
+            if released is not None:
+                self._numbers.discard(released.place.memory)
+            await reply
+
+        return self.enqueue(step)
+
+    def _account(self, nbytes: int) -> None:
+        self.nbytes += nbytes
+        self.station.room.give_back(-nbytes)

@@ -1,0 +1,87 @@
+"""What can be asked of the keeper, and the log of what has been done since the last checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from abreast.plan.arrays import HostArray
+from abreast.plan.call import Call
+from abreast.runtime.job import JobState
+from abreast.runtime.recipe import Launchable, Options
+from abreast.runtime.residents.flight import Flight
+from abreast.runtime.residents.store import Store
+
+_MOST_ENTRIES = 8192
+_LEAST_BYTES = 32 << 20
+_LEAST_SECONDS = 1.0
+_SECONDS_A_BYTE = 50 / 10e9  # Fifty times a checkpoint's cost, so that checkpoints take 2% of the time.
+
+
+@dataclass(slots=True, eq=False)
+class Launch:
+    job: JobState
+    kernel: Launchable
+    stores: dict[int, Store]  # by the array's index
+    borrowed: dict[int, Store] = field(default_factory=dict)  # those that this flight treats as plain arrays
+    flight: Flight | None = None
+    setbacks: int = 0
+
+    def written(self) -> dict[int, Store]:
+        uses = self.job.recipe.plan.uses
+        return {index: store for index, store in self.stores.items() if uses[index].written}
+
+
+class Put(NamedTuple):
+    store: Store
+    send: bool  # False for one whose contents do not matter
+    future: Future[None]
+
+
+class Get(NamedTuple):
+    store: Store
+    target: HostArray
+    future: Future[None]
+
+
+class Set(NamedTuple):
+    store: Store
+    home: HostArray
+
+
+class Remove(NamedTuple):
+    store: Store
+
+
+class Replay(NamedTuple):
+    """All that it takes to make a launch again."""
+
+    kernel: Launchable
+    call: Call
+    options: Options
+    arrays: Sequence[HostArray]  # copies of the plain ones, as they were
+    stores: dict[int, Store]
+
+
+Order = Launch | Put | Get | Set | Remove
+Entry = Replay | Set | Remove
+
+
+def stores_of(order: Order | Entry) -> list[Store]:
+    return list(order.stores.values()) if isinstance(order, Launch | Replay) else [order.store]
+
+
+@dataclass(slots=True)
+class Log:
+    entries: list[Entry] = field(default_factory=list)
+    nbytes: int = 0  # that only the log keeps alive
+    seconds: float = 0.0  # that a replay would take
+
+    def is_long(self, resident_bytes: int) -> bool:
+        return (
+            len(self.entries) >= _MOST_ENTRIES
+            or self.nbytes > max(_LEAST_BYTES, resident_bytes)
+            or self.seconds > max(_LEAST_SECONDS, resident_bytes * _SECONDS_A_BYTE)
+        )

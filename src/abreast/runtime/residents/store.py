@@ -1,0 +1,27 @@
+"""One resident, as the runtime keeps it."""
+
+from abreast.plan.arrays import HostArray
+from abreast.plan.residency import stretches
+from abreast.plan.residency.itinerary import HOST, on_host
+from abreast.plan.residency.stretches import Stretches
+from abreast.runtime.job import JobState
+
+
+class Store:
+    """Jobs and the log hold this and not the `Resident`, so that dropping that one frees the devices' memory."""
+
+    def __init__(self, home: HostArray, workers: int) -> None:
+        self.nbytes = home.nbytes
+        self.home = home  # the host's copy, current where `where` says so
+        self.saved = home  # as at the last checkpoint; another array than `home` only after a `set`
+        self.where = on_host(home.nbytes, workers)
+        self.failed_writer: JobState | None = None  # Until its caller hears of it, all that uses this fails too.
+        self.lost: BaseException | None = None  # why the log could not restore it
+
+    def away(self) -> Stretches:
+        """The bytes that only devices have."""
+        return stretches.difference(stretches.between(0, self.nbytes), self.where[HOST])
+
+    def reset(self, home: HostArray) -> None:
+        """Makes this the only current copy."""
+        self.home, self.where = home, on_host(self.nbytes, len(self.where) - 1)

@@ -1,0 +1,196 @@
+import os
+import signal
+
+import numpy as np
+import pytest
+from runtime_kernels import CASES, eventually, integers, program
+
+import abreast
+from abreast.runtime.residents import orders
+from abreast.testing import Faulty
+
+N = 50_021
+SIDE = 256
+grid = abreast.Program("""
+kernel void blur(global const uint *x, global uint *y, int n) {
+    int c = get_global_id(0), r = get_global_id(1), i = r * n + c;
+    if (r > 0 && r < n - 1 && c > 0 && c < n - 1) y[i] = x[i - n] + 3 * x[i + n] + 5 * x[i - 1] + 7 * x[i + 1];
+}
+kernel void along_rows(global uint *x, int n) {
+    int r = get_global_id(0);
+    for (int c = 1; c < n; c++) x[r * n + c] += x[r * n + c - 1];
+}
+kernel void along_columns(global uint *x, int n) {
+    int c = get_global_id(0);
+    for (int r = 1; r < n; r++) x[r * n + c] += x[(r - 1) * n + c];
+}""")
+ignores_incidents = pytest.mark.filterwarnings("ignore::abreast.DeviceWarning")
+
+
+def plate():
+    return integers(SIDE * SIDE).view(np.uint32).reshape(SIDE, SIDE)
+
+
+def blurred(x, steps):
+    x = x.copy()
+    for _ in range(steps):
+        x[1:-1, 1:-1] = x[:-2, 1:-1] + 3 * x[2:, 1:-1] + 5 * x[1:-1, :-2] + 7 * x[1:-1, 2:]
+    return x
+
+
+def blur(pool, steps, midway=lambda jobs: None, **keywords):
+    x, y, jobs = pool.put(plate()), pool.put(plate()), []
+    for step in range(steps):
+        jobs.append(pool.submit(grid.blur, x, y, SIDE, global_size=(SIDE, SIDE), **keywords))
+        x, y = y, x
+        if step == steps // 2:
+            midway(jobs)
+    np.testing.assert_array_equal(x.get(), blurred(plate(), steps))
+    return [job.result() for job in jobs]
+
+
+@pytest.fixture
+def twins(pools, device):
+    return pools(device, device)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("places", ["rrr", "rpp", "prr", "srs"])
+@pytest.mark.parametrize("keywords", [{}, {"max_chunk": 7000}, {"verify": "full"}], ids=str)
+def test_residents_mix_with_arrays_under_every_strategy(pool, twins, case, places, keywords):
+    for each in pool, twins:
+        keeps = iter({"r": each.put, "p": np.copy, "s": abreast.share}[place] for place in places)
+        kernel, arguments, output, expected = CASES[case](lambda array: next(keeps)(array), N)  # noqa: B023
+        report = each.run(kernel, *arguments, global_size=N, **keywords)
+        np.testing.assert_array_equal(output.get() if isinstance(output, abreast.Resident) else output, expected)
+        assert sum(share.items for share in report.shares) == N
+
+
+def test_only_halo_rows_move(twins):
+    for report in blur(twins, 20)[2:]:
+        assert all(share.items for share in report.shares)
+        assert all(0 < share.bytes_in <= 3 * 4 * SIDE for share in report.shares)
+
+
+def test_nothing_moves_on_one_worker(pool):
+    assert not any(share.bytes_in or share.bytes_out for report in blur(pool, 5) for share in report.shares)
+
+
+def test_rows_then_columns(twins):
+    x, expected = twins.put(plate()), plate()
+    for _ in range(3):
+        for kernel, axis in (grid.along_rows, 1), (grid.along_columns, 0):
+            twins.submit(kernel, x, SIDE, global_size=SIDE)
+            expected = expected.cumsum(axis, np.uint32)
+    np.testing.assert_array_equal(x.get(), expected)
+
+
+def test_set_and_get_keep_their_place_among_jobs(pair):
+    x, source = pair.empty(N, np.uint32), np.full(N, 2, np.uint32)
+    x.set(source)
+    source[:] = 9
+    pair.submit(program.step, x, 1, global_size=N)
+    first = x.get()
+    x.set(source)
+    pair.submit(program.step, x, 1, global_size=N)
+    out = np.zeros(2 * N, ">u4")[::2]
+    assert x.get(out) is out and (out == 28).all() and (first == 7).all()
+
+
+def test_residents_past_the_memory_limit_spill_and_come_back(device):
+    with abreast.Pool([device, device], memory_limit=1 << 20) as pool:
+        sizes = [200_000] * 6 + [2_000_000]
+        residents, plain = [pool.put(np.zeros(size, np.uint32)) for size in sizes], np.zeros(1_000_000, np.uint32)
+        for k in 1, 2, 3:
+            for each in *residents, plain:
+                pool.submit(program.step, each, k, global_size=each.size)
+        assert all((each.get() == 18).all() for each in residents)
+    assert (plain == 18).all()
+
+
+@ignores_incidents
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("log_entries", [7, 1000])
+def test_a_killed_worker_loses_nothing(device, workers, log_entries, monkeypatch):
+    monkeypatch.setattr(orders, "_MOST_ENTRIES", log_entries)
+    with abreast.Pool([device] * workers) as pool:
+
+        def kill(jobs):
+            jobs[10].result()
+            os.kill(pool.workers[0].pid, signal.SIGKILL)
+
+        assert [each.kind for report in blur(pool, 60, kill) for each in report.incidents] == ["crash"]
+
+
+@ignores_incidents
+def test_a_replay_uses_plain_inputs_as_they_were():
+    with abreast.Pool("cpu") as pool:
+        x, y, gone = np.ones(N, np.float32), pool.put(np.zeros(N, np.float32)), pool.put(np.ones(N, np.float32))
+        pool.run(program.saxpy, 1, x, y, global_size=N)
+        pool.run(program.saxpy, 10, gone, y, global_size=N)
+        gone.set(np.full(N, 2, np.float32))
+        pool.run(program.saxpy, 100, gone, y, global_size=N)
+        x[:] = 5
+        gone.close()
+        os.kill(pool.workers[0].pid, signal.SIGKILL)
+        assert (y.get() == 211).all()
+
+
+@ignores_incidents
+@pytest.mark.parametrize("fault", ["constant", "stale", "crash", "hang"])
+def test_a_faulty_device_loses_nothing(fault):
+    with abreast.Pool([Faulty("cpu", fault), "cpu"]) as pool:
+        blur(pool, 10)
+
+
+def test_a_failed_launch_leaves_residents_as_they_were(pool):
+    x, other = pool.put(np.zeros(64, np.uint32)), pool.put(np.zeros(64, np.uint32))
+    pool.run(program.step, x, 2, global_size=64)
+    endless = pool.submit(program.endless, x, global_size=64)
+    behind, apart = (pool.submit(program.step, each, 1, global_size=64) for each in (x, other))
+    eventually(endless.running)
+    endless.stop()
+    for job in endless, behind:
+        with pytest.raises(abreast.JobStopped) as raised:
+            job.result()
+        assert raised.value.changed == ()
+    apart.result()
+    assert (x.get() == 2).all() and (other.get() == 1).all()
+    with pytest.raises(abreast.JobTimeout):
+        pool.run(program.endless, x, global_size=64, timeout=0.2)
+    assert (x.get() == 2).all()
+
+
+def test_a_kernels_fault_is_reported(pools):
+    pool = pools("cpu", "cpu")
+    at, y = np.arange(100, dtype=np.int32), pool.put(np.zeros(100, np.int32))
+    at[70] = 100
+    with pytest.raises(abreast.KernelError, match=r"x\[100\]"):
+        pool.run(program.gather, pool.put(at), pool.put(at), y, global_size=100)
+    assert not y.get().any()
+
+
+def test_misuse_gets_clear_errors(pools):
+    pool, x = pools("cpu"), pools("cpu").put(np.zeros(8, np.uint32))
+    with pytest.raises(abreast.ArgumentError, match="another pool"):
+        pools("cpu", "cpu").run(program.step, x, 1, global_size=8)
+    with pytest.raises(TypeError, match="get"):
+        np.asarray(x)
+    with pytest.raises(abreast.ArgumentError, match="shape"):
+        x.set(np.zeros(9, np.uint32))
+    with pytest.raises(abreast.ArgumentError, match="uint32"):
+        x.get(np.zeros(8))
+    x.close()
+    for use in x.get, lambda: pool.run(program.step, x, 1, global_size=8):
+        with pytest.raises(abreast.ArgumentError, match="closed"):
+            use()
+
+
+def test_dropping_a_resident_frees_it(pools):
+    pool = pools("cpu")
+    room = pool.workers[0].station.room
+    x = pool.put(np.zeros(N, np.uint32))
+    pool.run(program.step, x, 1, global_size=N)
+    holding = room.device_bytes
+    del x
+    eventually(lambda: room.device_bytes <= holding - 4 * N)

@@ -1,0 +1,136 @@
+import gc
+import os
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from runtime_kernels import eventually, is_running, program, run_script, start_script
+
+import abreast
+
+ENDLESS = """
+    pool = abreast.Pool()
+    job = pool.submit(program.endless, np.zeros(64, np.uint32), global_size=64)
+    while not job.running():
+        time.sleep(0.01)
+    print(pool.workers[0].pid, flush=True)
+"""
+
+
+def shared_mappings(pid="self"):
+    return Path(f"/proc/{pid}/maps").read_text().count("memfd:abreast")
+
+
+def test_closing_waits_for_jobs_and_leaves_nothing():
+    abreast.Pool("cpu").close()
+    gc.collect()
+    before = len(os.listdir("/proc/self/fd")), threading.active_count(), shared_mappings()
+    x = np.zeros(1 << 20, np.uint32)
+    with abreast.Pool(["cpu", "cpu"]) as pool:
+        jobs = [pool.submit(program.step, x, 1, global_size=x.size) for _ in range(3)]
+    assert all(job.done() for job in jobs) and (x == 13).all()
+    assert not any(is_running(worker.pid) for worker in pool.workers)
+    after = len(os.listdir("/proc/self/fd")), threading.active_count(), shared_mappings()
+    assert all(now <= then for now, then in zip(after, before, strict=True))
+    with pytest.raises(abreast.AbreastError, match="closed"):
+        pool.run(program.step, x, 1, global_size=1)
+    pool.close()
+
+
+def test_an_exception_stops_the_jobs():
+    with pytest.raises(KeyError), abreast.Pool("cpu") as pool:
+        job = pool.submit(program.endless, np.zeros(64, np.uint32), global_size=64)
+        raise KeyError
+    assert isinstance(job.exception(), abreast.JobStopped)
+
+
+def test_a_dropped_pool_ends_its_workers():
+    pid = abreast.Pool("cpu").workers[0].pid
+    eventually(lambda: not is_running(pid))
+
+
+def test_shared_arrays_cost_no_descriptors_and_are_freed(pools):
+    pool = pools("cpu")
+    pid = pool.workers[0].pid
+    arrays = [abreast.zeros(100, np.uint32) for _ in range(1500)]
+    for job in [pool.submit(program.step, x, 1, global_size=100) for x in arrays]:
+        job.result()
+    assert all((x == 1).all() for x in arrays)
+    assert len(os.listdir("/proc/self/fd")) < 1000 and len(os.listdir(f"/proc/{pid}/fd")) < 100
+    del arrays
+    eventually(lambda: shared_mappings() < 500 and shared_mappings(pid) < 500)
+
+
+def test_impossible_shared_arrays_are_refused():
+    with pytest.raises(MemoryError, match="more than this machine has"):
+        abreast.empty(1 << 50, np.uint8)
+    with pytest.raises(abreast.ArgumentError, match="objects"):
+        abreast.share([object()])
+    with pytest.raises(abreast.ArgumentError, match="negative"):
+        abreast.zeros((2, -1))
+
+
+def test_exit_stops_a_job_that_nobody_could_see():
+    assert not is_running(int(run_script(ENDLESS)))
+
+
+def test_exit_finishes_a_job_that_writes_to_a_file(tmp_path):
+    run_script(f"""
+        x = np.lib.format.open_memmap({str(tmp_path / "x.npy")!r}, "w+", np.uint32, (1 << 20,))
+        for _ in range(3):
+            abreast.submit(program.step, x, 1, global_size=x.size)
+    """)
+    assert (np.load(tmp_path / "x.npy") == 13).all()
+
+
+def test_no_worker_outlives_a_killed_program():
+    with start_script(ENDLESS + "    time.sleep(1000)") as script:
+        pid = int(script.stdout.readline())
+        script.kill()
+    eventually(lambda: not is_running(pid))
+
+
+def test_ctrl_c_ends_the_kernel_and_the_pool_goes_on():
+    body = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = np.zeros(64, np.uint32)
+        abreast.run(program.step, x, 0, global_size=64)
+        try:
+            print("running", flush=True)
+            abreast.run(program.endless, x, global_size=64)
+        except KeyboardInterrupt:
+            abreast.run(program.step, x, 7, global_size=64)
+            print(x[0])
+    """
+    with start_script(body, start_new_session=True) as script:
+        script.stdout.readline()
+        os.killpg(script.pid, signal.SIGINT)
+        assert script.communicate(timeout=120) == ("7\n", "")
+
+
+def test_a_forked_child_gets_a_pool_of_its_own():
+    out = run_script("""
+        import warnings
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+        x, kept = np.zeros(64, np.uint32), abreast.share(np.full(64, 5, np.uint32))
+        pool = abreast.Pool()
+        abreast.run(program.step, x, 1, global_size=64)
+        wait, go = os.pipe()
+        if not (child := os.fork()):
+            os.read(wait, 1)
+            abreast.run(program.step, kept, 1, global_size=64)
+            try:
+                pool.run(program.step, x, 1, global_size=64)
+            except abreast.AbreastError as error:
+                print(kept[0], "parent" in str(error))
+            sys.exit()
+        del kept
+        os.write(go, b".")
+        assert os.waitpid(child, 0)[1] == 0
+        pool.run(program.step, x, 1, global_size=64)
+        print(x[0])
+    """)
+    assert out == "16 True\n4\n"
