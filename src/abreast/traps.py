@@ -82,6 +82,7 @@ TRAPS = (
         "It ignores the affinity mask.",
         "It gets one thread for each of the worker's cores, and they are kept there.",
     ),
+    Trap("PoCL", "A group's items share one copy of a struct argument.", "Each item makes its own."),
     Trap("PoCL", "Its UUID is zero.", "Every OpenCL device on the host counts as the CPU."),
     Trap(
         "PoCL",

@@ -97,6 +97,18 @@ def test_cuda_is_preferred_unless_it_has_a_problem(install):
         assert ids() == ["opencl:0", "cpu"]
 
 
+@pytest.mark.parametrize("status", [0, 100], ids=["a GPU", "every GPU hidden"])
+def test_only_a_machine_with_a_gpu_is_told_to_install_the_extra(install, tmp_path, monkeypatch, status):
+    source = f"int cuInit(unsigned flags) {{ return {status}; }}".encode()
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=source, check=True)
+    (tmp_path / "cuda.py").touch()  # It hides the real package, and has no `bindings`.
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    discovery._found.clear()
+    problems = {device.id: "abreast[cuda]" in device.problem for device in discovery.devices()[1:]}
+    assert problems == ({} if status else {"cuda:0": True})
+
+
 def test_a_driver_without_its_icd_file_is_found(install, drivers, tmp_path, monkeypatch):
     (tmp_path / "libnvidia-opencl.so.1").symlink_to(drivers / "nvidia.so")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))

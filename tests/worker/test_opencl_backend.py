@@ -139,6 +139,19 @@ def test_constant_parameters_of_any_size(worker, count):
     assert out[0] == (count - 1) * 3
 
 
+def test_each_item_has_its_own_copy_of_a_struct(worker):
+    source = """
+    typedef struct { int a[4]; } Row;
+    kernel void k(Row row, global int *out) {
+        int i = get_global_id(0);
+        row.a[i] += 100;
+        out[i] = row.a[0] + row.a[1] + row.a[2] + row.a[3];
+    }"""
+    out = np.zeros(4, np.int32)
+    worker.run(worker.load(source), *line(4, 4), np.ones(4, np.int32).tobytes(), out)
+    assert out.tolist() == [104] * 4
+
+
 def test_restrict_is_dropped_when_parameters_alias(worker):
     source = "kernel void k(global int *restrict a, global int *restrict b) { *a = 1; *b = 2; a[1] = *a; }"
     both = np.zeros(2, np.int32)

@@ -32,9 +32,10 @@ def _search_path() -> list[str]:
     """This process's own, less the script's and the working directory, where a `select.py` would shadow Python's."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     own = {os.path.dirname(os.path.realpath(script))} if script else set()
-    with suppress(FileNotFoundError):
-        own.add(os.getcwd())
     entries = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
+    with suppress(FileNotFoundError):  # The working directory may be gone.
+        own.add(os.getcwd())
+        entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     entries = [entry for entry in entries if entry not in own or entry == _HOME]
     if _HOME not in entries:
         # Just after the standard library, so that no other installed abreast comes first.

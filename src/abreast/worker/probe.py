@@ -24,6 +24,7 @@ from abreast.worker.backend import Unavailable
 
 _CUDA_NO_DEVICE = 100
 _QUOTED_BYTES = 300
+_DYING_MILLISECONDS = 1000
 
 
 @dataclass
@@ -62,12 +63,14 @@ class _Question:
         if sys.stdout.fileno() in ready:  # Nobody waits for the answer any more.
             os.killpg(os.getpid(), signal.SIGKILL)
         os.kill(self.pid, signal.SIGKILL)
+        # One that is stuck inside the kernel's driver can't be killed, and is not waited for.
+        dead = ready or watched.poll(_DYING_MILLISECONDS)
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1]) if dead else 0
         try:
             return json.decode(os.pread(self.answer, os.fstat(self.answer).st_size, 0), type=list[Device])
         except DecodeError:
             if not ready:
                 return [self._unusable(f"its driver hung: no answer in {seconds:g} s (see ABREAST_PROBE_TIMEOUT)")]
-        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         tail = os.pread(self.noise, _QUOTED_BYTES, max(os.fstat(self.noise).st_size - _QUOTED_BYTES, 0))
         said = " ".join(tail.decode(errors="replace").split())
@@ -83,7 +86,8 @@ def _cuda_devices() -> list[Device]:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return []
-    if driver.cuInit(0) == _CUDA_NO_DEVICE or not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+    status = driver.cuInit(0)
+    if status == _CUDA_NO_DEVICE or (status and not os.path.exists("/dev/nvidiactl")):
         return []
     try:
         found: list[Device] = import_module("abreast.worker.cuda").list_devices()
@@ -102,6 +106,7 @@ def _numbered(found: list[Device]) -> list[Device]:
 
 def main(seconds: float, backends: list[str]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the user's program ignores it, exit statuses would be lost.
     questions = [_Question("cuda", "NVIDIA GPU", _cuda_devices)] if "cuda" in backends else []
     if "opencl" in backends:
         for library, registered in icd.libraries().items():

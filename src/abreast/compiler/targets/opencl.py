@@ -221,16 +221,18 @@ def _make_entry(source: _Source, function: _Function, signature: Signature, cons
     ends = [function.parameters, *commas, inside.stop]
     added, statements = [], [] if signature.observes_group else [_MASK]
     for number, parameter in enumerate(signature.parameters):
-        if parameter.space not in ("global", "constant"):
-            continue
-        given, base = f"__abreast_pointer{number}", f"__abreast_base{number}"
-        added.append(f"long {base}")
-        names = [index for index in range(ends[number], ends[number + 1]) if tokens[index] == parameter.name]
-        if names:
-            edited[names[-1]] = given
+        given = f"__abreast_given{number}"
+        if parameter.space in ("global", "constant"):
+            added.append(f"long __abreast_base{number}")
             space = "global" if constants_as_globals else parameter.space
-            rebased = f"(__typeof__({given}))((__{space} char *){given} + {base})"
-            statements.append(f"__typeof__({given}) {parameter.name} = {rebased};")
+            value = f"(__typeof__({given}))((__{space} char *){given} + __abreast_base{number})"
+        elif parameter.space == "private" and parameter.layout.fields:
+            value = given  # PoCL gives the items of a group one copy of a struct, so each would see the others' writes.
+        else:
+            continue
+        if names := [index for index in range(ends[number], ends[number + 1]) if tokens[index] == parameter.name]:
+            edited[names[-1]] = given
+            statements.append(f"__typeof__({given}) {parameter.name} = {value};")
     more = "" if _drop_void(source, function.parameters) else ", "
     edited[function.name] = ENTRY
     edited[inside.stop] = more + ", ".join([*added, "ulong16 __abreast_frame"]) + ")"
