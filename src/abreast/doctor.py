@@ -22,6 +22,9 @@ from abreast.runtime import discovery
 from abreast.runtime.process import Lost, Refused, new_number
 from abreast.runtime.station import Place, Station
 from abreast.shared import zeros
+from abreast.testing import Faulty
+
+Choice = str | Faulty
 
 _LINK_BYTES = 128 << 20
 _DISTINCT_KEYS, _ROUNDS = 61, 64
@@ -45,8 +48,7 @@ class Finding:
     driver_faults: list[dict[str, str]] = field(default_factory=list)
 
 
-def examine_alone(choice: object, device: Device, burn_seconds: float) -> Finding:
-    """`choice` is what `Pool` takes for the device."""
+def examine_alone(choice: Choice, device: Device, burn_seconds: float) -> Finding:
     finding = Finding(device.id, device.name, driver=device.driver)
     finding.driver_faults = [trap._asdict() for trap in traps.applying_to(device)]
     if device.problem:
@@ -56,7 +58,7 @@ def examine_alone(choice: object, device: Device, burn_seconds: float) -> Findin
     return finding
 
 
-def examine_together(choices: Sequence[object], burn_seconds: float) -> Finding:
+def examine_together(choices: Sequence[Choice], burn_seconds: float) -> Finding:
     """Some faults show only while another device works: shared power, a shared bus, a driver's locks."""
     finding = Finding("together", ", ".join(device.id for device in discovery.resolve(choices)))
     _examine(choices, finding, burn_seconds)
@@ -82,7 +84,7 @@ def absences(devices: Sequence[Device]) -> list[str]:
     return notes
 
 
-def _examine(choices: Sequence[object], finding: Finding, burn_seconds: float) -> None:
+def _examine(choices: Sequence[Choice], finding: Finding, burn_seconds: float) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DeviceWarning)
         try:

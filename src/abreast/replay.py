@@ -52,7 +52,7 @@ class Replay:
         comparisons = []
         for origin, theirs in recorded:
             mine = [(index, block, regions.view(arrays[index], block)) for index, block, _ in theirs]
-            differing = sum(np.count_nonzero(a[2] != b[2]) for a, b in zip(mine, theirs, strict=True))
+            differing = sum(int(np.count_nonzero(a[2] != b[2])) for a, b in zip(mine, theirs, strict=True))
             comparisons.append(Comparison(origin, audit.agree(kernel.signature, call, mine, theirs, True), differing))
         return comparisons
 

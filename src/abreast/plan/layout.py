@@ -20,6 +20,7 @@ ALIGNMENT = 128  # That of double16. An array's first byte keeps it wherever the
 SLOT_HEADER = ALIGNMENT  # The check's question and answer.
 STREAM_BYTES = 64 << 20  # Past this a footprint streams.
 WHOLE_COMMIT_BYTES = 256 << 20  # But up to this, bytes that can't be computed twice come home before any is committed.
+LIGHT_BYTES = 256 << 10
 _SMALL_BYTES = 64 << 10  # Under this, a call to the driver costs more than the bytes do.
 _OVER_READ_BYTES = 1024  # Around a buffer, for kernels that over-read on purpose.
 
@@ -67,7 +68,7 @@ class Route(Struct, gc=False):
     outbound: tuple[Parcel, ...] = ()
 
 
-class Layout(Struct, gc=False):
+class Layout(Struct, gc=False, eq=False):
     box: Box
     routes: list[Route]
     slot_bytes: int
@@ -77,6 +78,7 @@ class Layout(Struct, gc=False):
     direct_outputs: tuple[int, ...]  # the arrays that the batch itself writes to
     uses_buffers: bool
     streams: bool
+    is_light: bool  # every byte goes through a small slot, so its steps serve any arrays
 
 
 def lay_out(plan: Plan, box: Box, kinds: Sequence[Kind], terms: Terms) -> Layout:
@@ -109,6 +111,7 @@ def lay_out(plan: Plan, box: Box, kinds: Sequence[Kind], terms: Terms) -> Layout
         direct_outputs=tuple(index for index, route in enumerate(routes) if _writes_array(route)),
         uses_buffers=any(route.home == "buffer" and route.high > route.low for route in routes),
         streams=any("stream" in (route.inlet, route.outlet) for route in routes),
+        is_light=max(used_in, used_out) < LIGHT_BYTES and all(map(_is_staged, routes)),
     )
 
 
@@ -142,6 +145,11 @@ def _route(plan: Plan, index: int, footprint: Footprint, kind: Kind, terms: Term
             streams = size_out > most and not terms.compared and not route.merged
             route.outlet = "direct" if straight else "stream" if streams else "slot"
     return route
+
+
+def _is_staged(route: Route) -> bool:
+    ways = {route.inlet, route.outlet}
+    return route.home in ("slot", "buffer", "kept") and ways <= {"slot", "none"} and not route.merged
 
 
 def _writes_array(route: Route) -> bool:

@@ -39,7 +39,6 @@ def code(name: str) -> Code:
 
 def ask(process: Process, slot: Slot, memory: int, through_buffer: bool, steps: list[Step]) -> int:
     """Adds a fresh question to a batch, and returns what the slot's second word must then hold."""
-    question = slot.words[0] = _random.getrandbits(64)
     kernel, _ = process.load(code("answer"))
     if through_buffer or not process.limits.addresses_host:
         buffer = new_number()
@@ -52,6 +51,12 @@ def ask(process: Process, slot: Slot, memory: int, through_buffer: bool, steps: 
         )
     else:
         steps.append(Launch(kernel, *_ONE_ITEM, [Pointer(memory, MARGIN, 0, 16, _ANSWER)]))
+    return pose(slot.words)
+
+
+def pose(words: memoryview) -> int:
+    """Puts a fresh question in a slot, and returns its answer."""
+    question = words[0] = _random.getrandbits(64)
     return ((question ^ question >> 29) * 0x9E3779B97F4A7C15 + (question & 0xFFF) * (question >> 52)) % (1 << 64)
 
 

@@ -10,17 +10,17 @@ from time import monotonic
 from abreast.errors import ArgumentError, CompileError, DeviceError, KernelError
 from abreast.plan import events
 from abreast.plan.audit import Deaths
-from abreast.plan.layout import Terms
 from abreast.protocol import Done, Failure, Setup
 from abreast.report import Incident, Share, Span
 from abreast.runtime import checks
 from abreast.runtime.engine import Engine
 from abreast.runtime.evidence import Evidence, Scene
+from abreast.runtime.express import Express
 from abreast.runtime.faults import kernel_error
 from abreast.runtime.job import Attempt, JobState, Retry
 from abreast.runtime.loop import Promise, gather
 from abreast.runtime.opinions import Hearing
-from abreast.runtime.process import Lost, Process, Refused
+from abreast.runtime.process import Lost, Process, Refused, Reply
 from abreast.runtime.ring import Copier
 from abreast.runtime.station import Station
 from abreast.runtime.supervisor import Worker
@@ -46,6 +46,8 @@ class LocalCrew:
     def __init__(self, engine: Engine, setups: list[Setup], copy_threads: int, memory_limit: int | None) -> None:
         self.copier = Copier(engine.loop, copy_threads)
         self.workers = [Worker(index, setup, engine, self.copier, memory_limit) for index, setup in enumerate(setups)]
+        self.express = Express(engine)
+        engine.shortcut = self.express.take
         self.opened = 0  # how many workers have got through their first start
         self._engine = engine
         self._dossiers: dict[int, _Dossier] = {}
@@ -79,16 +81,20 @@ class LocalCrew:
     async def compute(self, attempt: Attempt) -> Trip:
         run = attempt.run
         worker = self.workers[run.worker]
+        if attempt.job.under_way is not None:
+            (trip, reply), attempt.job.under_way = attempt.job.under_way, None
+            await self._follow(attempt, worker, trip, reply, alone=False, fresh=False)
+            return trip
         for rival in attempt.rivals() if run.overdue else ():
             if rival.trip is not None:  # It may prove to hang, but only after a commit has changed its inputs.
                 self._dossier(attempt.job).scenes[rival] = Scene.of(rival.trip)
             if rival.run.worker == run.worker:
                 return await self._understudy(attempt, worker)
         if run.witness is None:
-            return await self._travel(attempt, worker, worker.station, run.scratch, False)
+            return await self._travel(attempt, worker.station, worker, compared=False)
 
         async def travel(worker: Worker, as_witness: bool) -> Trip:
-            return await self._travel(attempt, worker, worker.station, True, True, as_witness)
+            return await self._travel(attempt, worker.station, worker, compared=True, as_witness=as_witness)
 
         return await Hearing(self._engine, attempt, worker, self.workers[run.witness], travel).hold()
 
@@ -119,8 +125,10 @@ class LocalCrew:
             for scene in dossier.scenes.values():
                 scene.add_accepted(job)
         for worker in self.workers:
-            if (station := worker.station) and station.ordinals.pop(job.id, None) is not None and station.room.held:
-                station.room.forget(job.id)
+            if station := worker.station:
+                station.ordinals.pop(job.id, None)
+                if station.room.held:
+                    station.room.forget(job.id)
 
     def explain_stranding(self, job: JobState) -> Exception:
         excuses, lines = self._dossier(job).excuses, []
@@ -134,85 +142,85 @@ class LocalCrew:
         return ArgumentError(story) if kinds == {"resources"} and not job.changed else DeviceError(story)
 
     async def _travel(
-        self,
-        attempt: Attempt,
-        worker: Worker,
-        station: Station | None,
-        scratch: bool,
-        compared: bool,
-        as_witness: bool = False,
+        self, attempt: Attempt, station: Station | None, worker: Worker, *, compared: bool, as_witness: bool = False
     ) -> Trip:
         """Runs the attempt's chunk on a worker, up to a checked result."""
         if station is None or attempt.moot:
             raise Retry
-        job, run, process = attempt.job, attempt.run, station.process
-        recipe, work = job.recipe, job.recipe.work
-        whole = run.start == work.start and run.stop == work.stop
-        terms = Terms(
-            process.limits.addresses_host,
-            worker.hosted,
-            whole or work.serial,
-            whole,
-            scratch,
-            compared,
-            not work.repeatable,
-        )
-        share = Share(worker.device) if as_witness else job.report.shares[worker.index]
-        trip = Trip(station, job, recipe.layout(run.start, run.stop, terms), share)
-        ordinal, alone = station.ordinals.setdefault(job.id, 0), False
-        launched = False
+        job, run = attempt.job, attempt.run
+        layout = job.recipe.layout(run.start, run.stop, station, run.scratch or compared, compared)
+        trip = Trip(station, job, layout, Share(worker.device) if as_witness else job.report.shares[worker.index])
         try:
             await trip.prepare(urgent=as_witness)
             while station.gate is not None:
                 await station.gate
-            alone = job.id in self._dossiers and self._dossiers[job.id].deaths.suspect(run.start, run.stop)
+        except Exception as error:
+            raise self._give_up(attempt, worker, trip, error) from None
+        alone = job.id in self._dossiers and self._dossiers[job.id].deaths.suspect(run.start, run.stop)
+        try:
             if alone:
-                station.gate = Promise(process.loop)
-                await process.drained()
-            if attempt.moot or not process.alive:
-                raise Retry
-            ordinal, launched = station.ordinals[job.id], True
-            station.ordinals[job.id] += 1
-            done = await self._launch(attempt, trip, ordinal)
-            if not trip.receive(done):
-                await self.wrong_answer(worker, station, job)
-            station.answered = True
-            if done.fault is not None:
-                raise kernel_error(recipe.signature, job.call, done.fault)
-        except BaseException as error:
-            if launched and isinstance(error, Lost) and station.incident is not None:
-                self._keep_evidence(attempt, trip, station.incident)
-            trip.release()
-            if isinstance(error, Lost):
-                raise self._after_loss(attempt, worker, trip, launched, alone, ordinal == 0) from None
-            if isinstance(error, Refused):
-                raise self._after_refusal(attempt, worker, error.failure) from None
-            raise
+                station.gate = Promise(station.loop)
+                await station.process.drained()
+            if attempt.moot or not station.process.alive:
+                raise self._give_up(attempt, worker, trip, Retry())
+            ordinal = station.next_ordinal(job.id)
+            await self._follow(attempt, worker, trip, trip.send(ordinal), alone, fresh=ordinal == 0)
         finally:
             if alone and station.gate is not None:
                 station.gate.keep(None)
                 station.gate = None
-            if job.settled:
-                station.ordinals.pop(job.id, None)
         if as_witness and not job.settled:
-            job.report.shares[worker.index].spans += [Span("check", start, end) for _, start, end in done.spans]
+            job.report.shares[worker.index].spans += [Span("check", *span[1:]) for span in trip.share.spans]
+        elif layout.box is job.recipe.whole and not compared:
+            self.express.learn(job.recipe, worker.index, trip)
         return trip
 
-    @staticmethod
-    async def _launch(attempt: Attempt, trip: Trip, ordinal: int) -> Done:
-        reply, attempt.trip = trip.send(ordinal), trip
+    async def _follow(
+        self, attempt: Attempt, worker: Worker, trip: Trip, reply: Reply, alone: bool, fresh: bool
+    ) -> None:
+        """Waits for the answer to a launch, and checks it."""
+        job, station = attempt.job, trip.station
+        attempt.trip, slow = trip, not self.express.knows(job.recipe)
         if trip.layout.direct_outputs:
             attempt.writing = reply
         attempt.busy += 1
+        station.slow_launches += slow
         try:
-            return await reply
+            await self.accept(worker, trip, await reply)
+        except Exception as error:
+            if isinstance(error, Lost):
+                error = self._after_loss(attempt, worker, trip, alone, fresh)
+            raise self._give_up(attempt, worker, trip, error) from None
         finally:
             attempt.busy -= 1
+            station.slow_launches -= slow
+
+    def _give_up(self, attempt: Attempt, worker: Worker, trip: Trip, error: Exception) -> Exception:
+        """Releases a trip that has no result, and says what becomes of its attempt."""
+        job, station = attempt.job, trip.station
+        trip.release()
+        if station.incident is not None:
+            self._engine.claim(job, station.incident)
+        if isinstance(error, Refused):
+            return self._after_refusal(attempt, worker, error.failure)
+        if not isinstance(error, Lost):
+            return error
+        process, mourned = station.process, self._dossier(job).mourned
+        if process.incident == "crash" and not trip.loaded and not attempt.moot and process not in mourned:
+            mourned.add(process)
+            self._setback(job, worker, Failure("compile", f"compiling it ends the worker, which {process.cause}"))
+        return Retry()
 
     @staticmethod
-    async def wrong_answer(worker: Worker, station: Station, job: JobState) -> None:
-        """Ends the process whose check failed, and raises `Lost`."""
+    async def accept(worker: Worker, trip: Trip, done: Done) -> None:
+        """Raises unless a trip's answer is a result. A wrong check ends the process, and raises `Lost`."""
+        trip.receive(done)
+        job, station = trip.job, trip.station
         recipe, process = job.recipe, station.process
+        if trip.is_right():
+            if done.fault is not None:
+                raise kernel_error(recipe.signature, job.call, done.fault)
+            return
         offence = f"gave a wrong answer to the check after a chunk of {job.report.kernel}"
         # A stray write can spoil the check too, and the device must not be convicted for it.
         may_stray = recipe.plan.checked and not (process.limits.runs_il and recipe.options.check_bounds)
@@ -223,16 +231,15 @@ class LocalCrew:
         await process.ended
         raise Lost(offence)
 
-    def _after_loss(
-        self, attempt: Attempt, worker: Worker, trip: Trip, launched: bool, alone: bool, fresh: bool
-    ) -> Exception:
+    def _after_loss(self, attempt: Attempt, worker: Worker, trip: Trip, alone: bool, fresh: bool) -> Exception:
+        """For a launch that was under way when its process was lost."""
         job, run, station = attempt.job, attempt.run, trip.station
         process, kernel = station.process, job.report.kernel
         if station.incident is not None:
-            self._engine.claim(job, station.incident)
+            self._keep_evidence(attempt, trip, station.incident)
         if attempt.moot:
             return Retry()
-        if launched and not job.recipe.work.repeatable and trip.layout.direct_outputs:
+        if not job.recipe.work.repeatable and trip.layout.direct_outputs:
             return DeviceError(
                 f'{kernel}: the worker of {worker.device} was lost while the kernel wrote in place, as verify="off" '
                 f"allows, so the kernel can't run again. The worker {process.cause}"
@@ -240,14 +247,12 @@ class LocalCrew:
         if process.incident != "crash":
             return Retry()
         dossier = self._dossier(job)
-        if not launched:
-            if not trip.loaded and process not in dossier.mourned:
-                dossier.mourned.add(process)
-                self._setback(job, worker, Failure("compile", f"compiling it ends the worker, which {process.cause}"))
-            return Retry()
         able = sum(self.workers[index].state != "quarantined" for index in job.recipe.work.most)
         if not dossier.deaths.convict(run.start, run.stop, worker.index, alone=alone, fresh=fresh, workers=able):
             return Retry()
+        if station.incident is not None:
+            self._engine.claim(job, station.incident)
+        station.incident = None
         job.report.incidents = [each for each in job.report.incidents if each.kind != "crash"]
         box = trip.layout.box
         first, last = (ids[: len(job.call.global_size)] for ids in (box.start, box.stop))
@@ -300,7 +305,7 @@ class LocalCrew:
         dismiss = partial(station.process.kill, None, "was no longer needed")
         timer = loop.later(_UNDERSTUDY_SECONDS + (monotonic() - job.report.started) / 10, dismiss)
         try:
-            trip = await self._travel(attempt, worker, station, scratch=True, compared=True)
+            trip = await self._travel(attempt, station, worker, compared=True)
         finally:
             timer.cancel()
             dismiss()  # The outputs are in the slot, which outlives it.

@@ -27,6 +27,7 @@ class Meter:
         self._queued = self._closed = False
         self._shown = -1
         self._bar: Any = None
+        self._error: BaseException | None = None
 
     def update(self) -> None:
         if not self._queued:
@@ -41,6 +42,8 @@ class Meter:
                 self._closed = True
                 if self._bar is not None:
                     self._bar.close()
+        if self._error is not None:
+            raise self._error
 
     def _catch_up(self) -> None:
         with self._lock:
@@ -48,7 +51,7 @@ class Meter:
             try:
                 self._show()
             except BaseException as error:
-                self._closed = True
+                self._closed, self._error = True, error
                 if end := self._job.future._end:
                     end(error)
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -77,6 +78,7 @@ class Engine:
         self.jobs: dict[int, JobState] = {}
         self.unclaimed: deque[Incident] = deque()  # Incidents that no job saw. The next to end reports them.
         self.closed = False
+        self.shortcut: Callable[[JobState], bool] = lambda job: False  # May run a job without the scheduler.
         self.callback_threads = Threads("abreast-callback", _MOST_CALLBACK_THREADS)
         self._scheduler = Scheduler()
         self._ordering = Ordering[JobState]()
@@ -105,9 +107,10 @@ class Engine:
             job.timer.cancel()
         for attempt in job.attempts:
             attempt.moot = True
-        if error is not None and job.scheduled:
-            self.tell(events.Dropped(job.id))
-            if job.attempts:
+        if error is not None:
+            if job.scheduled:
+                self.tell(events.Dropped(job.id))
+            if job.attempts or job.hurried:
                 self.loop.later(_GRACE_SECONDS, partial(self.crew.abort, job))
         if job.steward is not None:
             job.steward.ended(job)
@@ -198,10 +201,10 @@ class Engine:
         job.unblocked, job.report.started = True, monotonic()
         if job.progress:
             job.meter = Meter(job, self.callback_threads)
-        if job.steward is None:
-            self.schedule(job)
-        else:
+        if job.steward is not None:
             job.steward.wake()
+        elif not self.shortcut(job):
+            self.schedule(job)
 
     @staticmethod
     def _mark_running(job: JobState) -> None:

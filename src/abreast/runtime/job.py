@@ -14,7 +14,7 @@ from abreast.plan.events import Run
 from abreast.plan.ordering import Ticket, Touch
 from abreast.report import Report
 from abreast.runtime.loop import Promise, Timer
-from abreast.runtime.process import new_number
+from abreast.runtime.process import Reply, new_number
 from abreast.runtime.recipe import Recipe
 from abreast.runtime.segments import Segment
 
@@ -74,6 +74,8 @@ class JobState:
     holds = 0  # The steward's reasons why it can't settle yet.
     quiet = False  # Its caller passes on what it printed, and its incidents.
     replays = False  # It only restores residents, and has no caller.
+    hurried = False  # It was launched without the scheduler,
+    under_way: tuple[Trip, Reply] | None = None  # which is now to adopt that launch.
     unblocked = False
     scheduled = False
     running = False  # The future can no longer be cancelled.

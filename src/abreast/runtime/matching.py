@@ -21,6 +21,7 @@ from abreast.runtime.supervisor import Worker
 
 ABSENT = HostArray(np.empty(0, np.uint8))  # Stands among a job's arrays for a resident.
 _MOST_RECIPES = 512
+_LEAST_SHARED_BYTES = 32 << 10  # Less is copied sooner than it is pinned.
 
 
 class Matcher:
@@ -55,7 +56,7 @@ class Matcher:
     ) -> tuple[Recipe, list[Segment | None]]:
         plan, segments, kinds = kernel.planner.plan(call), list[Segment | None](), list[Kind]()
         for array in arrays:
-            segments.append(segment := shared_segment(array))
+            segments.append(segment := shared_segment(array) if array.nbytes > _LEAST_SHARED_BYTES else None)
             if segment is None:
                 kinds.append("kept" if array is ABSENT else "plain")
             else:

@@ -39,6 +39,13 @@ class Launchable(Protocol):
     def planner(self) -> Planner: ...
 
 
+class Venue(Protocol):
+    """A worker, as far as a layout cares."""
+
+    addresses_host: bool
+    hosted: bool
+
+
 class Options(NamedTuple):
     """Those of `run`'s keywords that shape a recipe."""
 
@@ -78,13 +85,18 @@ class Recipe:
     whole: Box
     _layouts: dict[Hashable, Layout] = field(default_factory=dict)
 
-    def layout(self, start: int, stop: int, terms: Terms) -> Layout:
-        layout = self._layouts.get((start, stop, terms))
+    def layout(self, start: int, stop: int, venue: Venue, scratch: bool, compared: bool = False) -> Layout:
+        key = start, stop, venue.addresses_host, venue.hosted, scratch, compared
+        layout = self._layouts.get(key)
         if layout is None:
             if len(self._layouts) >= _MOST_LAYOUTS:
                 self._layouts.clear()
-            box = self.whole if terms.whole else self.partition.box(start, stop)
-            layout = self._layouts[start, stop, terms] = lay_out(self.plan, box, self.kinds, terms)
+            work = self.work
+            whole = start == work.start and stop == work.stop
+            sole, in_place = whole or work.serial, not work.repeatable
+            terms = Terms(venue.addresses_host, venue.hosted, sole, whole, scratch, compared, in_place)
+            box = self.whole if whole else self.partition.box(start, stop)
+            layout = self._layouts[key] = lay_out(self.plan, box, self.kinds, terms)
         return layout
 
     def confined_to(self, box: Box) -> Recipe:

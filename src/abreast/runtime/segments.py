@@ -36,10 +36,13 @@ _libc.fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_
 class _File:
     def __init__(self, nbytes: int) -> None:
         self.handle = open(os.memfd_create("abreast"), "r+b", buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self.handle.close).atexit = False
         self.handle.truncate(nbytes)
         self.free_from, self.nbytes = 0, nbytes
         self.seen_by_child = False
+
+    def __del__(self) -> None:
+        if hasattr(self, "handle"):
+            self.handle.close()
 
 
 class _Files:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ class Station:
         self.process = process
         self.loop = process.loop
         self.copier = copier
-        self.hosted = hosted
+        self.hosted, self.addresses_host = hosted, process.limits.addresses_host
         self.ring = Ring()
         self.room = Room(process, capacity_of(process.limits.memory, memory_limit))
         self.gate: Promise[None] | None = None  # Shut while a chunk that may have killed a worker runs alone.
@@ -67,7 +67,16 @@ class Station:
         self.answered = False
         self.tested_at = 0.0
         self.incident: Incident | None = None  # that ended it
+        self.slow_launches = 0  # under way, and not known to be quick
+        self.parked: dict[Hashable, list[Any]] = {}  # shuttles, the oldest kind first
+        self.parked_count = 0
+        process.ended.then(self.parked.clear)
         process.ended.then(self.ring.clear)
+
+    def next_ordinal(self, job: int) -> int:
+        ordinal = self.ordinals.get(job, 0)
+        self.ordinals[job] = ordinal + 1
+        return ordinal
 
     def place_of(self, array: HostArray, segment: Segment) -> Place:
         return Place(self.process.map(segment), array.low - segment.origin)

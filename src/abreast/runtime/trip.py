@@ -14,7 +14,7 @@ from abreast.geometry import Block, Region
 from abreast.plan import regions
 from abreast.plan.arrays import Bytes
 from abreast.plan.call import View
-from abreast.plan.layout import Layout, Route, buffer_for
+from abreast.plan.layout import LIGHT_BYTES, Layout, Route, buffer_for
 from abreast.protocol import Allocate, Done, Launch, Pointer, Release, Step
 from abreast.report import Share, Span
 from abreast.runtime import checks
@@ -26,8 +26,6 @@ from abreast.runtime.room import Held
 from abreast.runtime.segments import MARGIN
 from abreast.runtime.station import Place, Station, copy_step, download_step, upload_step
 
-_TIMED_FROM_BYTES = 256 << 10
-
 
 class Trip:
     """Used in this order: `prepare`, `send`, `receive`, perhaps `commit`, and always `release`."""
@@ -36,6 +34,7 @@ class Trip:
     loaded = answered = False
     printed = b""
     seconds = (0.0, 0.0, 0.0)
+    _kernel = -1
     _setup_seconds = 0.0
     _device_bytes = 0  # taken from the room
     _slot_bytes = 0
@@ -69,9 +68,7 @@ class Trip:
         room.device_bytes += layout.device_bytes
         room.slot_bytes += layout.slot_bytes
         room.guests += 1
-        slot = self.slot = station.ring.take(layout.slot_bytes)
-        self._slot_memory = process.map(slot.segment)
-        self._places = [self._home(index, route, kept) for index, route in enumerate(layout.routes)]
+        slot = self._take_places(kept)
         if self._held:
             started = monotonic()
             await gather([room.held[key].filled for key in self._held])
@@ -84,33 +81,20 @@ class Trip:
             await station.copy("stage", slot, moves, self.share.spans)
 
     def send(self, ordinal: int, after: tuple[int, ...] = ()) -> Reply:
-        station, job, layout, steps = self.station, self.job, self.layout, self._steps
-        recipe = job.recipe
-        arguments: list[Pointer | bytes | int | None] = [
-            self._pointer(index, value) if isinstance(value, View) else value
-            for index, value in enumerate(job.call.values)
-        ]
-        steps.append(Launch(self._kernel, recipe.plan.grid, layout.box, arguments, ordinal))
-        if layout.bytes_out:
-            self._bring_out()
-        if recipe.options.verify != "off":
-            assert self.slot is not None
-            self._answer = checks.ask(station.process, self.slot, self._slot_memory, layout.uses_buffers, steps)
-        if self._buffers and not layout.streams:
-            steps += map(Release, self._buffers)
-            self._buffers = []
+        job, layout = self.job, self.layout
+        self._add_launch(ordinal)
         job.changed.update(layout.direct_outputs)
-        timed = layout.bytes_in + layout.bytes_out >= _TIMED_FROM_BYTES
-        return station.process.call(steps, after, timed, job.id)
+        timed = layout.bytes_in + layout.bytes_out >= LIGHT_BYTES
+        return self.station.process.call(self._steps, after, timed, job.id)
 
-    def receive(self, done: Done) -> bool:
-        """Takes the worker's answer, and says whether it passed its check."""
-        self.answered = True
-        if not self._buffers:
+    def receive(self, done: Done) -> None:
+        self.answered = self.station.answered = True
+        if self._guest and not self._buffers:
             self._leave_device()
         kernel = link = 0.0
-        for phase, start, end in done.spans:
-            self.share.spans.append(Span(phase, start, end))
+        for span in done.spans:
+            self.share.spans.append(Span._make(span))
+            phase, start, end = span
             if phase == "kernel":
                 kernel += end - start
             elif phase == "load":  # Some back ends compile again for each shape of launch.
@@ -118,11 +102,11 @@ class Trip:
             else:
                 link += end - start
         self.seconds, self.printed = (kernel, link, self._setup_seconds), done.printed
-        if self._answer is None:
-            return True
-        self.job.report.checks += 1
-        assert self.slot is not None
-        return self.slot.words[1] == self._answer
+        self.job.report.checks += self._answer is not None
+
+    def is_right(self) -> bool:
+        """Whether the device, which has answered, passed its check."""
+        return self._answer is None or (self.slot is not None and self.slot.words[1] == self._answer)
 
     def outputs(self) -> Iterator[tuple[int, Block, Bytes]]:
         """Each array's index, with the blocks that came back through the slot."""
@@ -161,6 +145,29 @@ class Trip:
             station.ring.give_back(self.slot)
             self.slot = None
             station.room.give_back(slot_bytes=self._slot_bytes)
+
+    def _take_places(self, kept: Mapping[int, Place] | None) -> Slot:
+        slot = self.slot = self.station.ring.take(self.layout.slot_bytes)
+        self._slot_memory = self.station.process.map(slot.segment)
+        self._places = [self._home(index, route, kept) for index, route in enumerate(self.layout.routes)]
+        return slot
+
+    def _add_launch(self, ordinal: int) -> Launch:
+        """Adds the launch to the batch, and all that follows it."""
+        job, layout, steps = self.job, self.layout, self._steps
+        arguments: list[Pointer | bytes | int | None] = [
+            self._pointer(index, value) if isinstance(value, View) else value
+            for index, value in enumerate(job.call.values)
+        ]
+        steps.append(launch := Launch(self._kernel, job.recipe.plan.grid, layout.box, arguments, ordinal))
+        self._bring_out()
+        if job.recipe.options.verify != "off":
+            assert self.slot is not None
+            self._answer = checks.ask(self.station.process, self.slot, self._slot_memory, layout.uses_buffers, steps)
+        if not layout.streams:
+            steps += map(Release, self._buffers)
+            self._buffers = []
+        return launch
 
     def _leave_device(self) -> None:
         if self._guest:

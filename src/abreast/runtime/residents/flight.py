@@ -8,18 +8,18 @@ from typing import Any
 
 from abreast.errors import DeviceError, KernelError
 from abreast.plan import regions
-from abreast.plan.layout import Parcel, Terms, pack
+from abreast.plan.layout import Parcel, pack
 from abreast.plan.residency.itinerary import HOST, Itinerary, Leg, Range, Transfer
 from abreast.report import Span
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
-from abreast.runtime.faults import kernel_error
 from abreast.runtime.job import JobState, Retry
 from abreast.runtime.loop import Promise
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.lane import Lane, Turn
 from abreast.runtime.residents.store import Store
 from abreast.runtime.ring import Slot
+from abreast.runtime.shuttle import Shuttle
 from abreast.runtime.station import Place, download_step, upload_step
 from abreast.runtime.trip import Trip
 
@@ -132,27 +132,24 @@ class Flight:
         self.job.report.shares[lane.worker.index].spans += map(Span._make, (await reply).spans)
 
     def _launch(self, lane: Lane, chunk: Range, places: Mapping[int, Place]) -> None:
-        job, station, recipe = self.job, lane.station, self.job.recipe
-        whole = chunk[1] - chunk[0] == recipe.work.stop
-        # Scratch, because a launch ahead of this one may yet fail.
-        terms = Terms(station.process.limits.addresses_host, station.hosted, whole, whole, True, False, False)
-        trip = Trip(station, job, recipe.layout(*chunk, terms), job.report.shares[lane.worker.index])
-        self.slot_bytes += trip.layout.slot_bytes
-        ordinal = station.ordinals.get(job.id, 0)
-        station.ordinals[job.id] = ordinal + 1
+        job, station, worker = self.job, lane.station, lane.worker
+        layout = job.recipe.layout(*chunk, station, scratch=True)  # A launch ahead of this one may yet fail.
+        share, ordinal = job.report.shares[worker.index], station.next_ordinal(job.id)
+        trip = (
+            Shuttle.take(station, job, layout, share, places) if layout.is_light else Trip(station, job, layout, share)
+        )
 
         async def launch(turn: Turn) -> None:
-            await trip.prepare(places, urgent=True)
-            lane.check()
-            reply = trip.send(ordinal, lane.after)
+            if isinstance(trip, Shuttle):
+                reply = trip.depart(ordinal, lane.after)
+            else:
+                await trip.prepare(places, urgent=True)
+                lane.check()
+                reply = trip.send(ordinal, lane.after)
             lane.after = (reply.batch,)
             turn.keep(None)
-            done = await reply
-            if not trip.receive(done):
-                await LocalCrew.wrong_answer(lane.worker, station, job)
-            station.answered = True
-            if done.fault is not None:
-                raise kernel_error(recipe.signature, job.call, done.fault)
+            await LocalCrew.accept(worker, trip, await reply)
 
-        self.trips.append((lane.worker.index, chunk, trip))
+        self.slot_bytes += layout.slot_bytes
+        self.trips.append((worker.index, chunk, trip))
         self.steps.append(lane.enqueue(launch))

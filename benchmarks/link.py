@@ -1,0 +1,169 @@
+"""Host to host on the GPU, beside CuPy with the same kernels. Needs an NVIDIA GPU and CuPy.
+
+python benchmarks/link.py [headline] [kernels] [sizes]
+"""
+
+import resource
+import sys
+from dataclasses import dataclass
+
+import cupy
+import cupyx
+import numpy as np
+from harness import CupyProgram, gpu, seconds
+
+import abreast
+
+SOURCE = """
+kernel void axpy(float a, global const float *x, global const float *y, global float *z) {
+    size_t i = get_global_id(0);
+    z[i] = a * x[i] + y[i];
+}
+kernel void stencil(int n, global const float *x, global float *y) {
+    int c = get_global_id(0), r = get_global_id(1);
+    size_t row = (size_t)r * n, up = (size_t)max(r - 1, 0) * n, down = (size_t)min(r + 1, n - 1) * n;
+    y[row + c] = x[up + c] + x[down + c] + x[row + max(c - 1, 0)] + x[row + min(c + 1, n - 1)];
+}
+kernel void transpose(int n, global const float *x, global float *y) {
+    size_t c = get_global_id(0), r = get_global_id(1);
+    y[c * n + r] = x[r * n + c];
+}
+kernel void spmv(global const int *starts, global const int *columns, global const float *values,
+                 global const float *x, global float *y) {
+    size_t row = get_global_id(0);
+    float sum = 0;
+    for (int k = starts[row]; k < starts[row + 1]; k++) sum += values[k] * x[columns[k]];
+    y[row] = sum;
+}
+kernel void histogram(global const uint *x, global uint *bins) {
+    atomic_inc(bins + (x[get_global_id(0)] >> 16 & 0x3fff));
+}
+"""
+SIDE = 1 << 14
+program, peer = abreast.Program(SOURCE), CupyProgram(SOURCE)
+
+
+@dataclass
+class Case:
+    """The last argument is the output."""
+
+    name: str
+    arguments: tuple
+    global_size: object
+    accumulates: bool = False
+
+    def time_abreast(self, pool, repeats=7, **keywords):
+        def run():
+            if self.accumulates:
+                self.arguments[-1][:] = 0
+            self.report = pool.run(program[self.name], *self.arguments, global_size=self.global_size, **keywords)
+
+        self.arguments[-1][:] = 0
+        taken = seconds(run, repeats, warm_ups=3)
+        assert np.allclose(self.arguments[-1], self.expected, rtol=1e-5), self.name
+        return taken
+
+    def time_cupy(self, repeats=3):
+        """As people write it: `asarray` for the inputs, and `get` into an array that exists."""
+        *inputs, output = self.arguments
+        launch, self.expected = peer.launcher(self.name, self.global_size), np.empty(output.shape, output.dtype)
+
+        def run():
+            result = (cupy.zeros if self.accumulates else cupy.empty)(output.shape, output.dtype)
+            launch(*(cupy.asarray(each) if isinstance(each, np.ndarray) else each for each in inputs), result)
+            result.get(out=self.expected)
+
+        return seconds(run, repeats, warm_ups=1)
+
+    def shared(self):
+        arguments = tuple(abreast.share(each) if isinstance(each, np.ndarray) else each for each in self.arguments)
+        twin = Case(self.name, arguments, self.global_size, self.accumulates)
+        twin.expected = self.expected
+        return twin
+
+
+def floats(count):
+    return np.resize(np.random.default_rng(count).random(1_000_003, np.float32), count)
+
+
+def axpy(count):
+    return Case("axpy", (np.float32(2), floats(count), floats(count + 1)[:-1], np.zeros(count, np.float32)), count)
+
+
+def show(label, ours, theirs):
+    print(f"{label:44} {ours * 1e3:9.2f} ms {theirs * 1e3:9.2f} ms {theirs / ours:6.2f}x", flush=True)
+
+
+def tuned_cupy(case, piece=1 << 22):
+    """Pinned arrays and three streams. Also gives the link's floor: the inputs alone, at the pinned rate."""
+    a, *arrays = case.arguments
+    x, y, z = (cupyx.empty_like_pinned(each) for each in arrays)
+    x[:], y[:] = arrays[:2]
+    lanes = [(cupy.cuda.Stream(non_blocking=True), cupy.empty((3, piece), np.float32)) for _ in range(3)]
+    launch, whole = peer.launcher("axpy", piece), cupy.empty_like(x)
+
+    def run():
+        for number, start in enumerate(range(0, x.size, piece)):
+            (stream, (dx, dy, dz)), part = lanes[number % 3], slice(start, start + piece)
+            with stream:
+                dx.set(x[part], stream), dy.set(y[part], stream)
+                launch(a, dx, dy, dz)
+                dz.get(stream, out=z[part], blocking=False)
+        cupy.cuda.runtime.deviceSynchronize()
+
+    taken = seconds(run)
+    assert np.allclose(z, case.expected)
+    return taken, seconds(lambda: (whole.set(x), whole.set(y), cupy.cuda.runtime.deviceSynchronize()))
+
+
+def headline(pool):
+    case = axpy(1 << 28)
+    ordinary, before = case.time_cupy(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    show("z = 2x + y, 2^28 floats, plain", case.time_abreast(pool), ordinary)
+    print(f"  peak memory grew by {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10} MiB")
+    show('  verify="off"', case.time_abreast(pool, verify="off"), ordinary)
+    with abreast.Pool() as everything:
+        show("  GPU and CPU", case.time_abreast(everything), ordinary)
+    twin = case.shared()
+    show("  shared", shared := twin.time_abreast(pool), ordinary)
+    show('  shared, verify="off"', twin.time_abreast(pool, verify="off"), ordinary)
+    tuned, floor = tuned_cupy(case)
+    show("  shared, beside hand-tuned CuPy", shared, tuned)
+    show("  shared, beside the link's floor", shared, floor)
+
+
+def kernels(pool):
+    image, side, rows = floats(SIDE * SIDE).reshape(SIDE, SIDE), np.int32(SIDE), 1 << 23
+    starts = np.arange(rows + 1, dtype=np.int32) * 16
+    columns = (
+        np.arange(16 * rows, dtype=np.int32) // 16 + np.resize(np.arange(997, dtype=np.int32) ** 2, 16 * rows)
+    ) % rows
+    cases = [
+        Case("stencil", (side, image, np.zeros_like(image)), image.shape),
+        Case("transpose", (side, image, np.zeros_like(image)), image.shape),
+        Case("spmv", (starts, columns, floats(16 * rows), floats(rows), np.zeros(rows, np.float32)), rows),
+        Case("histogram", (image.view(np.uint32), np.zeros(1 << 14, np.uint32)), image.size, accumulates=True),
+    ]
+    with abreast.Pool(gpu(), memory_limit=image.nbytes // 2) as cramped:
+        for case in cases:
+            ordinary = case.time_cupy()
+            show(f"{case.name}, 1 GiB, plain", case.time_abreast(pool), ordinary)
+            if case.name in ("stencil", "transpose"):
+                show("  memory_limit at a quarter of the data", case.time_abreast(cramped, 3), ordinary)
+            show("  shared", case.shared().time_abreast(pool), ordinary)
+
+
+def sizes(pool):
+    for count in (1 << power for power in (8, 14, 17, 19, 21, 23, 25)):
+        case, repeats = axpy(count), max(7, min(300, (1 << 26) // count))
+        ordinary = case.time_cupy(repeats)
+        show(f"z = 2x + y, {12 * count >> 10:,} KiB in all, plain", case.time_abreast(pool, repeats), ordinary)
+        show("  shared", case.shared().time_abreast(pool, repeats), ordinary)
+
+
+if __name__ == "__main__":
+    print(f"{'':44} {'abreast':>12} {'CuPy':>12}")
+    with abreast.Pool(gpu()) as pool:
+        for part in headline, kernels, sizes:
+            if part.__name__ in sys.argv or len(sys.argv) == 1:
+                part(pool)
