@@ -129,15 +129,15 @@ T log1p(T x) {
     return log_or_edge(sum, copysign(fma(e, LN_2, f + (mad(e, low_part(T, LN_2), log_excess(f)) + lost)), x));
 }
 
-// Past 2**32 these two are log(2 x), and the square might overflow.
+// Past 2**60 these two are log(2 x), and the square might overflow.
 T asinh(T x) {
     T a = fabs(x), usual = a + a * a / (1 + sqrt(mad(a, a, 1)));
-    return copysign(log1p(a > 0x1p32f ? a : usual) + (a > 0x1p32f ? (T)LN_2 : 0), x);
+    return copysign(log1p(a > 0x1p60f ? a : usual) + (a > 0x1p60f ? (T)LN_2 : 0), x);
 }
 
 T acosh(T x) {
     T t = x - 1, usual = t + sqrt(mad(t, t, 2 * t));
-    T result = log1p(x > 0x1p32f ? x : usual) + (x > 0x1p32f ? (T)LN_2 : 0);
+    T result = log1p(x > 0x1p60f ? x : usual) + (x > 0x1p60f ? (T)LN_2 : 0);
     return x < 1 ? NAN : result;
 }
 

@@ -55,10 +55,15 @@ S length(T p) {
 T normalize(T p) {
     S square = dot(p, p);
     if (RARELY(!is_safe(square))) {
-        p *= rescue(square);
-        if (dot(p, p) == INFINITY) p = copysign(isinf(p) ? (T)1 : (T)0, p);
-        square = dot(p, p);
+        S scale = rescue(square);
+        square = dot(p * scale, p * scale);
         if (square == 0) return p;
+        if (square == INFINITY) {
+            p = copysign(isinf(p) ? (T)1 : (T)0, p);
+            return p * rsqrt<S>(dot(p, p));
+        }
+        // Up before dividing and down after it, or the small lanes would underflow.
+        return p * max<S>(scale, 1) * rsqrt<S>(square) * min<S>(scale, 1);
     }
     return p * rsqrt<S>(square);
 }

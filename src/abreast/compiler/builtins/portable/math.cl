@@ -71,10 +71,10 @@ T ldexp(T x, INT n) {
     return has_exponent(x) ? mantissa_of(x) * two_to(first) * two_to(clamp<I>(exponent - first, 1 - BIAS, BIAS)) : x;
 }
 
-T acospi(T x) { return acos(x) / (S)PI; }
-T asinpi(T x) { return asin(x) / (S)PI; }
-T atanpi(T x) { return atan(x) / (S)PI; }
-T atan2pi(T y, T x) { return atan2(y, x) / (S)PI; }
+T acospi(T x) { return acos(x) * (S)(1 / PI); }
+T asinpi(T x) { return asin(x) * (S)(1 / PI); }
+T atanpi(T x) { return atan(x) * (S)(1 / PI); }
+T atan2pi(T y, T x) { return atan2(y, x) * (S)(1 / PI); }
 
 // Exactly, into [-1, 1].
 static T modulo_two(T x) { return x - 2 * rint(x * 0.5f); }
