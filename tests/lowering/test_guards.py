@@ -46,6 +46,7 @@ def test_a_read_out_of_bounds_names_parameter_line_and_index(own_pool, bad):
         ("((global long *)x)[n] = 1", 7),
         ("((global Five *)x)[n] = ((global Five *)x)[0]", 2),
         ("frexp(1.0f, x + n)", 15),
+        ("vstorea_half3((float3)(1), n, (global half *)x + 1)", 7),
         ("vstore_half(1.0f, n, (global half *)x)", 31),
         ("global int *p = x; for (int i = 0; i < n; i++) p += 1 + (*p > 5); *p = 1", 15),
         ("local int t[16]; event_t e = async_work_group_copy(t, x, n, 0); wait_group_events(1, &e)", 16),
@@ -82,7 +83,7 @@ def test_a_pointer_to_either_of_two_arrays_blames_the_right_one(own_pool):
     [
         ("local int tile[8]; tile[n] = 1; barrier(CLK_LOCAL_MEM_FENCE); x[1] = tile[7]", "tile"),
         ("scratch[n] = 1; barrier(CLK_LOCAL_MEM_FENCE); x[1] = scratch[7]", "scratch"),
-        ("int own[8] = {0}; own[n] = 1; x[1] = own[x[0]]", "private"),
+        ("int own[8] = {0}; own[n] = 1; x[1] = own[7]", "private"),
         ("x[1] = table[n]", "table"),
     ],
 )

@@ -120,7 +120,9 @@ class Bounds:
         """The bytes from an access's first to its last."""
         editor, make = self._editor, self._editor.value
         if site.count is None:
-            return ir.integer(ir.I64, site.size or 1)
+            # Our `vloada_half3` and `vstorea_half3` leave alone the fourth lane, which an array need not have.
+            lanes = 3 if site.padded and site.offset is not None else 4
+            return ir.integer(ir.I64, (site.size or 1) * lanes // 4)
 
         def capped(number: ir.Value) -> ir.Value:
             return make(f"call i64 @llvm.umin.i64({editor.widen(number)}, i64 {_HUGE})")

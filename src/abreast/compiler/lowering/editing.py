@@ -38,9 +38,12 @@ class Editor:
         return made
 
     def value(self, text: str, name: str = "") -> ir.Value:
-        self._made += 1
-        self.do(f"{name or f'{self._prefix}.{self._made}'} = {text}")
+        self.do(f"{name or self.name()} = {text}")
         return self._pending[-1].value
+
+    def name(self) -> str:
+        self._made += 1
+        return f"{self._prefix}.{self._made}"
 
     def alias(self, name: str | None, value: ir.Value | str) -> None:
         """Gives a value the name of an instruction that is being replaced."""

@@ -31,8 +31,6 @@ def check(result: tuple[Any, ...]) -> Any:
         return result[-1]
     if status == Status.CUDA_ERROR_OUT_OF_MEMORY:
         raise Refusal("memory", describe(status))
-    if status == Status.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
-        raise Refusal("resources", describe(status))
     raise DriverError(status)
 
 

@@ -21,6 +21,12 @@ _BAD_CODE = (
     Status.CUDA_ERROR_NO_BINARY_FOR_GPU,
     Status.CUDA_ERROR_INVALID_IMAGE,
 )
+# A launch runs out of memory for private arrays, which it reserves for a full GPU, so a smaller chunk would not help.
+_TOO_MUCH = (
+    Status.CUDA_ERROR_INVALID_VALUE,
+    Status.CUDA_ERROR_OUT_OF_MEMORY,
+    Status.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
+)
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_…
 _LOG_BYTES = 4096
 
@@ -84,10 +90,8 @@ class Kernel:
                 )
             self._buffer.raw = frame + watch
             result = cu.cuLaunchKernel(function, *grid, *block, local_bytes, stream, 0, self._extra_address)
-            if result[0] == Status.CUDA_ERROR_INVALID_VALUE:
-                raise Refusal(
-                    "resources", f"the GPU can't run this kernel in groups of {block} ({describe(result[0])})"
-                )
+            if result[0] in _TOO_MUCH:
+                raise Refusal("resources", f"the GPU can't run this kernel in groups of {block}: {describe(result[0])}")
             check(result)
 
     def _squeeze(self, items: int) -> Handle:
