@@ -70,6 +70,7 @@ class CudaArray:
         ("int", 3.0, struct.pack("i", 3)),
         ("int", np.True_, struct.pack("i", 1)),
         ("char", np.int64(-128), b"\x80"),
+        ("int2", np.array([-(2**31), 0], np.int32), struct.pack("2i", -(2**31), 0)),
         ("ulong", 2**64 - 1, b"\xff" * 8),
         ("int2", [1, -2], struct.pack("2i", 1, -2)),
         ("short3", (1, 2, 3), struct.pack("4h", 1, 2, 3, 0)),
@@ -86,6 +87,7 @@ class CudaArray:
         ("Either", {"f": 7}, struct.pack("f", 7)),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_values_are_converted(ctype, value, expected):
     assert bind(f"{ctype} a", value)[0].values == (expected,)
 

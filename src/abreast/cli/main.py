@@ -11,12 +11,12 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from abreast.cli import demo, devices, explain, export, run
+from abreast.cli import demo, devices, doctor, explain, export, replay, run
 from abreast.errors import AbreastError
 
 # Plain help and usage errors: rich would add 100 ms, and a box around users' text.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, devices.devices, run.run, explain.explain, export.export):
+for command in (demo.demo, devices.devices, run.run, explain.explain, export.export, doctor.doctor, replay.replay):
     app.command()(command)
 
 

@@ -121,7 +121,7 @@ def _pack_number(value: Any, scalar: DType, type_name: str, subject: str) -> byt
         return ArgumentError(f"{subject} is {describe(value)}, but the kernel takes {type_name} ({scalar}){fix}")
 
     number: Any = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
-    if isinstance(number, np.bool_):
+    if isinstance(number, np.generic) and number.dtype.kind in "biu":
         number = int(number)
     if not _is_real(number):
         is_array = isinstance(value, np.ndarray | Kept)
