@@ -31,6 +31,10 @@ class Unavailable(Exception):
     """The device, or its driver, can't be used. The message says why, and how to fix that."""
 
 
+class Fatal(Exception):
+    """The driver has failed for good. The process ends, and the message is all that it prints."""
+
+
 class Refusal(Exception):
     """A step can't be done, and the device is still usable. Any other exception ends the process."""
 

@@ -6,14 +6,14 @@ from cuda.bindings import driver as cu
 
 from abreast.compiler.targets import ptx
 from abreast.protocol import Device
-from abreast.worker.backend import Refusal, Unavailable
+from abreast.worker.backend import Fatal, Refusal, Unavailable
 from abreast.worker.topology import numa_node
 
 Handle = Any
 Status = cu.CUresult
 
 
-class DriverError(Exception):
+class DriverError(Fatal):
     """Most such errors are sticky: the context is dead, so the process must end."""
 
     def __init__(self, status: Any) -> None:
