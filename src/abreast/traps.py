@@ -76,6 +76,11 @@ TRAPS = (
         "Containers often have the library and no .icd file.",
         "The library is also looked for by name.",
     ),
+    Trap(
+        "NVIDIA's OpenCL",
+        "It runs one kernel at a time, and pins no memory meanwhile.",
+        "Copies still overlap kernels, and cuda is preferred.",
+    ),
     Trap("PoCL", "Each new local size compiles the kernel again.", "All of a job's chunks have one local size."),
     Trap(
         "PoCL",

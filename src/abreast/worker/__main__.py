@@ -4,6 +4,7 @@ CHANNEL is a stream socket that carries `abreast.protocol`. SIDE is a SEQPACKET 
 on it, and a heartbeat goes out.
 """
 
+import faulthandler
 import gc
 import os
 import resource
@@ -14,15 +15,17 @@ import threading
 import traceback
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, NoReturn
+from itertools import count
+from typing import Any
 
 from abreast.channel import Channel
 from abreast.protocol import Batch, Opened, Setup
-from abreast.worker.backend import Backend, Refusal, Unavailable
+from abreast.worker.backend import Backend, Fatal, Refusal, Unavailable
 from abreast.worker.engine import Engine
 from abreast.worker.loop import serve
 
 HEARTBEAT_MILLISECONDS = 250
+STARVED_SECONDS = 90  # without a heartbeat; longer than the runtime waits for one
 
 
 def main(channel_descriptor: int, side_descriptor: int) -> None:
@@ -64,11 +67,14 @@ def _open(setup: Setup) -> Backend[Any, Any, Any, Any]:
     return misbehave(backend, *setup.misbehaviour)
 
 
-def _watch(side: socket.socket) -> NoReturn:
+def _watch(side: socket.socket) -> None:
     """Beats until the runtime's end closes, then ends the process, whatever its main thread is doing."""
     hangup = select.poll()
     hangup.register(side, select.POLLRDHUP)
-    while True:
+    for beat in count():
+        if not beat % 20:
+            # This needs no GIL, so it ends even an orphan whose driver holds that while a kernel never ends.
+            faulthandler.dump_traceback_later(STARVED_SECONDS, exit=True)
         with suppress(OSError):
             side.send(b".", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
         if hangup.poll(HEARTBEAT_MILLISECONDS):
@@ -81,6 +87,9 @@ if __name__ == "__main__":
         main(int(sys.argv[1]), int(sys.argv[2]))
     except EOFError:
         pass
+    except Fatal as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
     except BaseException:
         traceback.print_exc()
         sys.stderr.flush()

@@ -21,18 +21,19 @@ from abreast.compiler.unit import Signature, Unit, Variant
 from abreast.geometry import Box, Triple
 from abreast.protocol import Copy, Device, Launch, Limits, Pointer
 from abreast.worker import icd
-from abreast.worker.backend import Backend, Findings, Refusal, Unavailable
+from abreast.worker.backend import Backend, Fatal, Findings, Refusal, Unavailable
 from abreast.worker.opencl_copies import Copier, Event, Segment, Stream
 
 MOST_ITEMS = 1 << 30  # in one call of the driver, since several count in 32 bits
 MOST_GROUPS = (MOST_ITEMS, 65535, 65535)
-PRINTING_POLL_SECONDS = 1e-3
+DRAIN_POLL_SECONDS = 1e-3
 POCL_SMALL_GRID = 65535  # PoCL compiles one version for launches below this size, and one for the rest.
 
 _BASE = struct.Struct("=q")
 _STATUS = cl.status_code
 _NO_MEMORY = (_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE)
 _BAD_GROUP = (_STATUS.INVALID_WORK_GROUP_SIZE, _STATUS.INVALID_WORK_ITEM_SIZE)
+_NVIDIA_ILLEGAL_ACCESS = -9999
 _libc = ctypes.CDLL(None)
 
 
@@ -83,6 +84,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         self._flush = icd.Loader().api.clFlush  # PyOpenCL's holds the GIL.
         self._copier = Copier(self._context, self._options)
         self._constant_limits = device.max_constant_buffer_size, device.max_constant_args
+        self._streams: list[Stream] = []
         self._printed = os.memfd_create("printed")
         os.dup2(self._printed, 1)
         self.limits = _limits(device, discrete)
@@ -90,6 +92,8 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
     def map(self, address: int, nbytes: int) -> Segment:
         view = memoryview((ctypes.c_ubyte * nbytes).from_address(address)).cast("B")
         if self._discrete and nbytes <= self.limits.largest_buffer:
+            # NVIDIA would wait for running kernels too, inside a call that may hold the GIL.
+            self._drain(*self._streams)
             # OpenCL has no call that pins, but drivers pin a buffer that wraps host memory for as long as it is mapped.
             with suppress(cl.Error):  # Copies are then slower, and still right.
                 wrapper = cl.Buffer(self._context, cl.mem_flags.USE_HOST_PTR, hostbuf=view)
@@ -110,6 +114,8 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         return buffer
 
     def release(self, memory: Any) -> None:
+        if self._discrete:
+            self._drain(*self._streams)
         if type(memory) is not Segment:
             memory.release()
         elif memory.pin:
@@ -153,7 +159,9 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         return {"kernel.cl": build.source.decode(errors="replace"), **il}
 
     def stream(self) -> Stream:
-        return Stream(cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE))
+        stream = Stream(cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE))
+        self._streams.append(stream)
+        return stream
 
     def copy(self, stream: Stream, step: Copy, source: Any, target: Any) -> None:
         try:
@@ -215,9 +223,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         if not prints:
             return None
         # Drivers print to the process's one standard output, so a kernel that prints is the only one to run.
-        self._flush(ctypes.c_void_p(stream.queue.int_ptr))
-        while stream.commands and stream.commands[-1].command_execution_status > 0:
-            time.sleep(PRINTING_POLL_SECONDS)
+        self._drain(stream)
         stream.queue.finish()
         printed = self._take_printed()
         return lambda: (None, printed)
@@ -256,6 +262,12 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             raise Refusal("resources", f"{needs}, and the device has {self.limits.local_memory:,}")
         return hidden
 
+    def _drain(self, *streams: Stream) -> None:
+        for stream in streams:
+            self._flush(ctypes.c_void_p(stream.queue.int_ptr))
+            while stream.commands and not _complete(stream.commands[-1]):
+                time.sleep(DRAIN_POLL_SECONDS)
+
     def _take_printed(self) -> bytes:
         _libc.fflush(None)
         with open(self._printed, "r+b", closefd=False) as file:
@@ -281,10 +293,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         """Asks of every command, since NVIDIA has no timings for one that it was never asked about."""
         stream = event.stream
         while stream.finished < event.position:
-            status = stream.commands[0].command_execution_status
-            if status < 0:
-                raise RuntimeError(f"the device failed with {_STATUS.to_string(status, 'error %d')}")
-            if status != cl.command_execution_status.COMPLETE:
+            if not _complete(stream.commands[0]):
                 return False
             stream.commands.popleft()
             stream.finished += 1
@@ -295,6 +304,17 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             return 0.0
         began = max(end.first.profile.queued, start.last.profile.end if start.last else 0)
         return float(max(end.last.profile.end - began, 0)) * 1e-9
+
+
+def _complete(command: Any) -> bool:
+    try:
+        status: int = command.command_execution_status
+    except cl.Error as error:
+        status = error.code
+    if status < 0:
+        name = "an illegal memory access" if status == _NVIDIA_ILLEGAL_ACCESS else _STATUS.to_string(status, "error %d")
+        raise Fatal(f"the OpenCL driver reported {name}")
+    return status == 0
 
 
 def _limits(device: Any, discrete: bool) -> Limits:
