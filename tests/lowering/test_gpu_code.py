@@ -92,6 +92,17 @@ def test_only_doubtful_barriers_are_counted():
     assert b".popc" in parted.ptx
 
 
+def test_barriers_are_counted_where_a_fault_could_leave_a_loop_endless():
+    source = """kernel void k(global const int *given, global int *x) {{
+        local int shared[2];
+        shared[given[0]] = 1;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int i = 0; i != {}; i++) x[i & 1] = x[~i & 1] * i;
+    }}"""
+    assert b".popc" in built(source.format("shared[0]"), "k").ptx
+    assert b".popc" not in built(source.format("given[1]"), "k").ptx
+
+
 def test_reads_bypass_coherence_only_when_nothing_aliases():
     assert b"ld.global.nc" in built(SOURCE, "plain", Variant()).ptx
     assert b"ld.global.nc" not in built(SOURCE, "plain", Variant(aliased=True)).ptx

@@ -63,7 +63,7 @@ def lower(unit: Unit, name: str, variant: Variant, target: Target) -> Lowered:
     local_bytes = local_memory.gather(editor)
     fields = frame.lay_out(signature, bounded, bool(printed.calls))
     _take_fields(editor, signature, fields, promises)
-    text = _finish(editor, signature, faults, target)
+    text = _finish(editor, unit, signature, faults, target)
     convention = Convention(
         fields=fields,
         parameters=signature.parameters,
@@ -98,7 +98,7 @@ def lower_for_export(unit: Unit, name: str, target: Target, local_offsets: bool)
         if parameter.space != "local" or local_offsets:
             arguments[index] = _receive(editor, arguments[index], parameter, each, parameter.layout.alignment)
     ids.derive_geometry(editor)
-    return _finish(editor, signature, faults, target)
+    return _finish(editor, unit, signature, faults, target)
 
 
 class _Faults(list[Fault]):
@@ -172,7 +172,7 @@ def _receive(
     return argument
 
 
-def _finish(editor: Editor, signature: Signature, faults: _Faults, target: Target) -> str:
+def _finish(editor: Editor, unit: Unit, signature: Signature, faults: _Faults, target: Target) -> str:
     module = editor.module
     ids.compute_ids(editor, signature.required_local_size)
     called = {each.callee for each in editor.function.instructions()}
@@ -184,7 +184,7 @@ def _finish(editor: Editor, signature: Signature, faults: _Faults, target: Targe
     _keep_only_loop_hints(module, editor.function)
     linked = llvm.parse(editor.text())
     if wanted:
-        llvm.link_text(linked, llvm.substitute(builtins.library(wanted, target.name), _PORTABLE))
+        llvm.link_text(linked, llvm.substitute(builtins.library(wanted, target.name, unit.options), _PORTABLE))
     llvm.inline_into(linked, ITEM, llvm.machine(target.triple))
     linked.triple, linked.data_layout = target.triple, target.data_layout
     return llvm.substitute(str(linked), _SPELLINGS[target.name])

@@ -2,9 +2,10 @@
 
 A branch before each load stops a GPU from overlapping the loads of several turns, and that made SpMV four times
 slower. So an access that moves linearly with the counter is checked before the loop, at both of its ends. A read at
-any other index is clamped into bounds, and an index that had to be clamped is the fault, once the loop is over.
+any other index is clamped into bounds, and the farthest that had to be is the fault, once the loop is over.
 """
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from abreast.compiler.lowering.editing import DIVISIONS, Editor, synchronises
 
 _FAST = ".fast"
 _MOST_INSTRUCTIONS = 400  # a longer loop has enough to do between its branches, and is not worth copying
+_SHORT_INSTRUCTIONS, _UNROLLED_TURNS = 20, 8
 _MOST_LOOPS = 256  # each takes a pass over the function
 _PURE = frozenset({"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "sext", "zext", "trunc"})
 _NEGATED = {"eq": "ne", "sge": "slt", "sgt": "sle", "uge": "ult", "ugt": "ule"}
@@ -58,6 +60,7 @@ class _Version:
         self._inner = {each.name: each for each in self._body if each.name}
         self._checked, self._steady = checks, steady
         self._checks = [check for each in self._body for check in checks.get(each, ())]
+        self._constant_turns = False
         self._conditions: list[ir.Value] = []
         self._known_ends: dict[str, Ends] = {}
         self._hoisted: dict[str, ir.Value | None] = {}
@@ -86,7 +89,21 @@ class _Version:
         self._editor.do(f"br {safe}, label {_fast(header)}, label {header}")
         choice = ir.Block(_suffixed(header, ".choice"), self._editor.take())
         self._rename_edge(self._flow.blocks[self._entry], choice.name, self._flow.blocks[header])
-        self._join([choice, *self._copy(clamps)], clamps)
+        copies = self._copy(clamps)
+        branch = next(block for block in copies if block.name == _fast(self._latch)).terminator
+        if clamps and len(self._body) <= _SHORT_INSTRUCTIONS and not self._constant_turns:
+            self._ask_to_unroll(branch)
+        self._join([choice, *copies], branch, clamps)
+
+    def _ask_to_unroll(self, branch: ir.Instruction) -> None:
+        """Clamps make a short loop look long, and LLVM would unroll it less than it does without them."""
+        nodes = self._editor.module.metadata
+        given = re.findall(r"!\d+", nodes.get(branch.metadata.get("llvm.loop", ""), ""))
+        if not any("llvm.loop.unroll" in nodes[name] for name in given):
+            last = max((int(name[1:]) for name in nodes if name[1:].isdigit()), default=0)
+            nodes[f"!{last + 1}"] = f"distinct !{{!{last + 1}, !{last + 2}}}"
+            nodes[f"!{last + 2}"] = f'!{{!"llvm.loop.unroll.count", i32 {_UNROLLED_TURNS}}}'
+            branch.metadata = {"llvm.loop": f"!{last + 1}"}
 
     def _count(self) -> None:
         """Finds the counter, which goes up by a fixed step until it meets a fixed bound."""
@@ -107,7 +124,9 @@ class _Version:
             raise _Unsuitable
         if relation == "ne" and step.integer != 1:
             raise _Unsuitable
-        first, bound, stride = (self._ends(v)[0] for v in (phi.operands[phi.labels.index(self._entry)], limit, step))
+        start = phi.operands[phi.labels.index(self._entry)]
+        self._constant_turns = not start.is_local and not limit.is_local
+        first, bound, stride = (self._ends(each)[0] for each in (start, limit, step))
         last = bound if relation.endswith("le") else self._make(f"sub {bound}, 1")
         self._demand(f"icmp sge {first}, 0", f"icmp sle {first}, {last.text}", f"icmp sgt {stride}, 0")
         self._narrow(self._make(f"add {last}, {stride.text}"))
@@ -219,7 +238,7 @@ class _Version:
     def _in_copy(self, value: ir.Value) -> ir.Value:
         return ir.Value(value.type, _fast(value.text)) if value.text in self._inner else value
 
-    def _join(self, added: list[ir.Block], clamps: "list[_Clamp]") -> None:
+    def _join(self, added: list[ir.Block], fast_branch: ir.Instruction, clamps: "list[_Clamp]") -> None:
         """Both versions leave through one block, where what the loop computed is merged."""
         editor, function, header = self._editor, self._editor.function, self._loop.header
         verdict, merge = _suffixed(header, ".verdict"), _suffixed(header, ".merge")
@@ -227,7 +246,6 @@ class _Version:
             clamp.report()
         editor.do(f"br label {merge}")
         verdict_block = ir.Block(verdict, editor.take())
-        fast_branch = next(block for block in added if block.name == _fast(self._latch)).terminator
         fast_branch.labels = [verdict if label == self._exit else label for label in fast_branch.labels]
         self._rename_edge(self._flow.blocks[self._latch], merge, self._flow.blocks[self._exit])
         merged: dict[str, ir.Value] = {}
@@ -273,32 +291,31 @@ class _Clamp:
         last = make(f"call i64 @llvm.smin.i64({self._over_scale(end)}, i64 {most})")
         near = make(f"icmp ult {make(f'add {base}, {1 << 60}')}, {1 << 61}")  # so that nothing above has wrapped
         self.possible = make(f"and {near}, {make(f'icmp sle {first}, {last.text}').text}")
-        self._first, self._last = (v if bits == 64 else make(f"trunc {v} to {index.type}") for v in (first, last))
-        self._stray = make(f"alloca {index.type}")  # the latest index that was out of bounds; until then, one within
+        # Counted from the first valid index, and unsigned, an index has only one bound to keep.
+        self._start = bounds.offset([(base, 1), (first, scale)])
+        ends = first, make(f"sub {last}, {first.text}")
+        self._first, self._most = (each if bits == 64 else make(f"trunc {each} to {index.type}") for each in ends)
+        self._farthest = make(f"alloca {index.type}")
         self.slot = editor.unmake()
-        editor.do(f"store {self._first}, {self._stray}")
+        editor.do(f"store {index.type} 0, {self._farthest}")
 
     def apply(self, read: ir.Instruction, index: ir.Value) -> None:
-        make, site, clamped = self._editor.value, self.check.site, self._clamped(index)
-        within, earlier = make(f"icmp eq {clamped}, {index.text}"), make(f"load {index.type}, {self._stray}")
-        self._editor.do(f"store {make(f'select {within}, {earlier}, {index}')}, {self._stray}")
-        read.operands[site.operand] = make(f"getelementptr i8, {self.check.root}, {self._offset(clamped)}")
+        editor, make, type, site = self._editor, self._editor.value, index.type, self.check.site
+        counted, earlier = make(f"sub {index}, {self._first.text}"), make(f"load {type}, {self._farthest}")
+        editor.do(f"store {make(f'call {type} @llvm.umax.{type}({earlier}, {counted})')}, {self._farthest}")
+        clamped = editor.widen(make(f"call {type} @llvm.umin.{type}({counted}, {self._most})"))
+        start = make(f"getelementptr i8, {self.check.root}, {self._start}")
+        read.operands[site.operand] = make(f"getelementptr [{self._scale} x i8], {start}, {clamped}")
         if site.offset is not None:
             read.operands[site.operand - 1] = ir.integer(site.offset.type, 0)
 
     def report(self) -> None:
-        stray = self._editor.value(f"load {self.index.type}, {self._stray}")
-        within = self._editor.value(f"icmp eq {self._clamped(stray)}, {stray.text}")
-        self._bounds.require(within, self._bounds.code_of(self.check.site, self.check.extents[0]), self._offset(stray))
-
-    def _clamped(self, index: ir.Value) -> ir.Value:
-        make, type, sign = self._editor.value, index.type, "s" if self._signed else "u"
-        raised = make(f"call {type} @llvm.{sign}max.{type}({index}, {self._first})")
-        return make(f"call {type} @llvm.{sign}min.{type}({raised}, {self._last})")
-
-    def _offset(self, index: ir.Value) -> ir.Value:
-        wide = self._editor.widen(index, "sext" if self._signed else "zext")
-        return self._bounds.offset([(self._base, 1), (wide, self._scale)])
+        make, bounds = self._editor.value, self._bounds
+        farthest = make(f"load {self.index.type}, {self._farthest}")
+        index = self._editor.widen(make(f"add {farthest}, {self._first.text}"), "sext" if self._signed else "zext")
+        offset = bounds.offset([(self._base, 1), (index, self._scale)])
+        within = make(f"icmp ule {farthest}, {self._most.text}")
+        bounds.require(within, bounds.code_of(self.check.site, self.check.extents[0]), offset)
 
     def _over_scale(self, number: ir.Value) -> ir.Value:
         """Rounded down."""

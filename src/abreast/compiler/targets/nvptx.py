@@ -21,6 +21,7 @@ TRIPLE = "nvptx64-nvidia-cuda"
 MOST_STATIC_LOCAL_BYTES = 48 << 10
 
 _BARRIER = "@abreast.barrier"
+_LOCAL_MEMORY = "@abreast.local_memory"
 _ONE = "1.000000e+00"
 _GLOBAL = "ptr addrspace(1)"
 _WATCH = [
@@ -188,8 +189,10 @@ def _data_may_steer_loop(function: ir.Function) -> bool:
     flow = ir.Flow(function)
     if flow.reducible and not flow.loops:
         return False
-    reads = (each for each in function.instructions() if each.opcode in ("load", "atomicrmw", "cmpxchg"))
-    from_data = tainted(function, (each.name for each in reads if each.name))
+    # What is read from a read-only array is the same whoever has faulted.
+    arrays = [each for each in function.arguments if each.type.kind == "pointer" and "readonly" not in each.attributes]
+    own = [each for each in function.instructions() if each.opcode == "alloca" or each.callee == _LOCAL_MEMORY]
+    from_data = tainted(function, [each.name for each in arrays] + [each.value.text for each in own])
     failing = {block.name for block in function.blocks if block.terminator.opcode == "unreachable"}
     branches = (block.terminator for block in function.blocks if failing.isdisjoint(block.terminator.labels))
     return any(branch.operands and branch.operands[0].text in from_data for branch in branches)
@@ -201,7 +204,7 @@ def _replace_thin_calls(editor: Editor, counted: dict[ir.Instruction, int]) -> N
     def visit(call: ir.Instruction) -> bool:
         if question := re.fullmatch(r"@abreast\.(\w+)\.([012])", call.callee):
             editor.alias(call.name, _ask(editor, question[1], int(question[2])))
-        elif call.callee == "@abreast.local_memory":
+        elif call.callee == _LOCAL_MEMORY:
             editor.need(_DYNAMIC)
             editor.alias(call.name, "ptr addrspace(3) @abreast_local_memory")
         elif call in counted:

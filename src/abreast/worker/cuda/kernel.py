@@ -91,7 +91,9 @@ class Kernel:
             self._buffer.raw = frame + watch
             result = cu.cuLaunchKernel(function, *grid, *block, local_bytes, stream, 0, self._extra_address)
             if result[0] in _TOO_MUCH:
-                raise Refusal("resources", f"the GPU can't run this kernel in groups of {block}: {describe(result[0])}")
+                private = check(cu.cuFuncGetAttribute(_Attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function))
+                needs = f"groups of {block}, with {private:,} bytes of private memory an item"
+                raise Refusal("resources", f"the GPU can't run {needs} ({describe(result[0])})")
             check(result)
 
     def _squeeze(self, items: int) -> Handle:
