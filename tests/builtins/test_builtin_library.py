@@ -28,7 +28,7 @@ def declared():
         f"{{ {name}({', '.join(f'a{n}' for n in range(len(types)))}); }}\n"
         for index, (name, types) in enumerate(calls())
     )
-    found = prototypes(clang.run([*clang.OPENCL, "-w", "-emit-llvm"], source.encode()).decode(), "declare")
+    found = prototypes(clang.run([*clang.OPENCL, "-O0", "-w", "-emit-llvm"], source.encode()).decode(), "declare")
     assert len(found) == len(calls())
     return found
 

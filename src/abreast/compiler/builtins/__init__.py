@@ -17,6 +17,7 @@ __all__ = ["Overload", "Target", "Type", "demangle", "library", "supports"]
 
 Target = Literal["cpu", "cuda", "amdgcn"]
 
+_RELAXING = {"-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations"}
 _OPTIONS = (
     "-cl-ext=+cl_khr_fp16",
     "-O1",
@@ -33,18 +34,19 @@ _OPTIONS = (
 def supports(symbol: str) -> bool:
     """Whether `library` can define this mangled symbol. The answer is the same for every target."""
     overload = demangle(symbol)
-    return overload is not None and source.resolve(overload, "cpu") is not None
+    return overload is not None and source.resolve(overload, source.catalogue("cpu")) is not None
 
 
-def library(symbols: Iterable[str], target: Target) -> str:
+def library(symbols: Iterable[str], target: Target, options: Iterable[str] = ()) -> str:
     """spir64 IR that defines these mangled symbols, each whole and `alwaysinline`.
 
     It calls LLVM intrinsics, the target's math library, `get_local_id`, `get_local_size` and `barrier`.
+    `options` are the program's `-cl-…` options, some of which trade accuracy for speed.
     """
-    wanted = sorted(set(symbols))
+    wanted, relaxed = sorted(set(symbols)), not _RELAXING.isdisjoint(options)
 
     def make() -> bytes:
-        return clang.run([*clang.DIALECT, *_OPTIONS], source.write(wanted, target).encode())
+        return clang.run([*clang.DIALECT, *_OPTIONS], source.write(wanted, target, relaxed).encode())
 
     # spir_func means nothing to a target, and calling a vendor's function with it is undefined.
-    return cache.cached("builtins", (target, wanted), make).decode().replace(" spir_func ", " ")
+    return cache.cached("builtins", (target, relaxed, wanted), make).decode().replace(" spir_func ", " ")

@@ -17,6 +17,8 @@ from abreast.compiler.builtins.templates import Function, Template, layer
 _CALL = re.compile(r"\b(?P<name>[a-z]\w*)(?:<(?P<type>\w+)>)?\(")
 _COMMENT = re.compile(r"//.*")
 
+Catalogue = dict[str, list[Template]]
+
 
 class _Instance(NamedTuple):
     name: str
@@ -30,20 +32,21 @@ class _Instance(NamedTuple):
 
 
 @cache
-def catalogue(target: str) -> dict[str, list[Template]]:
+def catalogue(target: str, relaxed: bool = False) -> Catalogue:
     """Each name's templates, best first: the target's own, then its vendor's, then the portable ones."""
     found = defaultdict(list)
-    for name, template in chain(layer(target), vendors.templates(target), layer("portable")):
+    fastest = layer(f"{target}/relaxed") if relaxed else ()
+    for name, template in chain(fastest, layer(target), vendors.templates(target), layer("portable")):
         found[name].append(template)
     return dict(found)
 
 
-def resolve(overload: Overload, target: str) -> _Instance | Function | None:
+def resolve(overload: Overload, templates: Catalogue) -> _Instance | Function | None:
     """What implements the overload, if anything does."""
     given = overload.parameters
     width = max((parameter.width for parameter in given), default=1)
     space = next((parameter.space for parameter in given if parameter.space), "private")
-    for template in catalogue(target).get(overload.name, ()):
+    for template in templates.get(overload.name, ()):
         if template.hidden or width not in template.widths:
             continue
         for element in template.elements:
@@ -66,14 +69,14 @@ def _declare(name: str, function: Function) -> str:
 class _Writer:
     """Collects functions, each after those that it calls."""
 
-    def __init__(self, target: str) -> None:
-        self.target = target
+    def __init__(self, templates: Catalogue) -> None:
+        self._templates = templates
         self.pieces: list[str] = []
         self._names: dict[_Instance, str] = {}
 
     def export(self, symbol: str) -> None:
         overload = demangle(symbol)
-        found = overload and resolve(overload, self.target)
+        found = overload and resolve(overload, self._templates)
         if overload is None or found is None:
             raise LookupError(f"{overload or symbol} is not a builtin")
         if isinstance(found, _Instance):
@@ -102,7 +105,7 @@ class _Writer:
 
         def link(call: re.Match[str]) -> str:
             type_ = Type.named(call["type"]) if call["type"] else own
-            templates = catalogue(self.target).get(call["name"])
+            templates = self._templates.get(call["name"])
             if templates is None or type_ is None:
                 return call[0]
             template = next(template for template in templates if template.covers(type_))
@@ -126,9 +129,9 @@ def _each_lane(scalar_function: str, function: Function) -> str:
     return f"{{ {before}{function.result} result = {families.vector(function.result, calls)}; {after}return result; }}"
 
 
-def write(symbols: Iterable[str], target: str) -> str:
+def write(symbols: Iterable[str], target: str, relaxed: bool = False) -> str:
     """A translation unit that defines these mangled symbols."""
-    writer = _Writer(target)
+    writer = _Writer(catalogue(target, relaxed))
     for symbol in symbols:
         writer.export(symbol)
     header = (Path(__file__).parent / "header.h").read_text(encoding="utf-8")

@@ -15,3 +15,25 @@ T native_powr(T x, T y) { return native_exp2(y * native_log2(x)); }
 T native_sqrt|half_sqrt(T x) { PURE T sqrt_approx(T) __asm("llvm.nvvm.sqrt.approx.f"); return sqrt_approx(x); }
 T native_recip(T x) { return native_divide(1, x); }
 T native_divide(T x, T y) { PURE T __nv_fast_fdividef(T, T); return __nv_fast_fdividef(x, y); }
+
+T sincos(T x, SPACE T *cosine) {
+    void __nv_sincosf(T, T *, T *);
+    T s, c;
+    __nv_sincosf(x, &s, &c);
+    *cosine = c;
+    return s;
+}
+
+#pragma for double lanewise
+
+T sincos(T x, SPACE T *cosine) {
+    void __nv_sincos(T, T *, T *);
+    T s, c;
+    __nv_sincos(x, &s, &c);
+    *cosine = c;
+    return s;
+}
+
+#pragma for floats lanewise
+
+T pow(T x, T y) { return y == 2 ? x * x : vendor_pow(x, y); }  // y is often this constant
