@@ -105,7 +105,10 @@ class Adversary:
         for _ in range(pick([1, 1, 1, 5])):
             job = next(self.job_ids)
             self.works[job], self.committed[job] = work, []
-            self.send(events.Submitted(job, work))
+            if units == 1 and work.verify != "full" and workers[0] in self.ready and self.random.random() < 0.5:
+                self.send(events.Adopted(job, work, workers[0], self.now - pick([0, 0.1, 10])))
+            else:
+                self.send(events.Submitted(job, work))
 
     def times(self):
         return [self.random.choice([0.0, 1e-5, 1e-2, 5.0]) for _ in range(3)]

@@ -60,6 +60,16 @@ class Left(Struct):
 class Submitted(Struct):
     job: int
     work: Work
+    stands_for: int = 1  # itself, and the jobs like it that have bypassed the scheduler, for the sake of sampling
+
+
+class Adopted(Struct):
+    """A small job that bypassed the scheduler is running whole on this worker. The first command is its `Run`."""
+
+    job: int
+    work: Work
+    worker: int
+    since: float
 
 
 class Dropped(Struct):
@@ -108,7 +118,7 @@ class Tick(Struct):
     """Time has passed. Sent every few hundredths of a second while any attempt is under way."""
 
 
-Event = Joined | Left | Submitted | Dropped | Excused | Ran | Answered | Failed | Committed | Tick
+Event = Joined | Left | Submitted | Adopted | Dropped | Excused | Ran | Answered | Failed | Committed | Tick
 
 
 class Run(Struct):

@@ -31,7 +31,8 @@ def check(state: State) -> None:
 
 def _check_worker(state: State, worker: Worker) -> None:
     own = [attempt for attempt in state.attempts.values() if attempt.worker is worker]
-    assert worker.light == sum(attempt.light for attempt in own) <= LIGHT_DEPTH
+    assert worker.light == sum(attempt.light for attempt in own)
+    assert worker.light - sum(attempt.adopted for attempt in own) <= LIGHT_DEPTH
     assert worker.heavy == len(own) - worker.light <= worker.traits.depth + 1
     assert all(attempt.host is worker and attempt.id in state.attempts for attempt in worker.queue)
     if worker.queue:

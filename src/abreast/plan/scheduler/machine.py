@@ -1,9 +1,11 @@
 """Turns each event into changes of state, and then asks the policies what to do about them."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from abreast.plan.events import (
+    Adopted,
     Answered,
     Command,
     Commit,
@@ -35,9 +37,9 @@ class Scheduler:
 
     def handle(self, event: Event, now: float) -> list[Command]:
         state = self.state
-        state.commands = commands = []
+        state.commands = []
         _HANDLERS[type(event)](state, event, now)
-        return commands
+        return state.commands
 
 
 def _joined(state: State, event: Joined, now: float) -> None:
@@ -60,12 +62,21 @@ def _submitted(state: State, event: Submitted, now: float) -> None:
     if work.start >= work.stop:
         state.commands.append(Complete(event.job))
         return
-    state.jobs_made += 1
-    job = Job(event.job, state.jobs_made, work, state.lane(work), work.most, work.start, work.stop - work.start)
-    state.jobs[job.id] = job
+    job = state.open(event.job, work, event.stands_for)
     submit(state, job, now)
     if job.next == work.start and len(job.lane.jobs) == 1:  # those ahead of it show that there is hope
         _strand_if_hopeless(state, job)
+
+
+def _adopted(state: State, event: Adopted, now: float) -> None:
+    job, work, worker = state.open(event.job, event.work), event.work, state.worker(event.worker)
+    job.next = work.stop
+    cost = job.cost(worker, work.stop - work.start)
+    attempt, _ = state.start(job, worker, work.start, work.stop, cost, event.since, light=True)
+    attempt.telling, attempt.adopted = False, True
+    worker.queue.sort(key=attrgetter("sent"))
+    if worker.queue[0] is attempt:
+        worker.since = min(worker.since, event.since)
 
 
 def _dropped(state: State, event: Dropped, now: float) -> None:
@@ -171,7 +182,7 @@ def _measure(attempt: Attempt, event: Ran | Answered, now: float) -> float:
     if event.setup_seconds:
         seconds = max(seconds - event.setup_seconds, event.kernel_seconds)
     if attempt.telling:
-        worker.credit += witnesses.SAMPLING_BUDGET * seconds
+        worker.credit += witnesses.SAMPLING_BUDGET * seconds * job.stands_for
         items = (attempt.stop - attempt.start) * job.work.unit_items
         job.lane.kind.learn(worker.traits, job.number, items, seconds, event.kernel_seconds)
         if job.parts and (part := job.parts.get(worker.id)):
@@ -191,6 +202,7 @@ _HANDLERS: dict[type, Callable[[State, Any, float], None]] = {
     Joined: _joined,
     Left: _left,
     Submitted: _submitted,
+    Adopted: _adopted,
     Dropped: _dropped,
     Excused: _excused,
     Ran: _ran,

@@ -5,7 +5,7 @@ No attempt is ever ended for being late. A worker is replaced only over work tha
 
 from abreast.plan.events import Replace
 from abreast.plan.scheduler import witnesses
-from abreast.plan.scheduler.state import Attempt, Job, State, Worker, without
+from abreast.plan.scheduler.state import Attempt, State, Worker, without
 
 _STALL_FACTOR = 4  # times an attempt's expected seconds
 _STALL_SECONDS = 0.5

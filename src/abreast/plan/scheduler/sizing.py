@@ -81,7 +81,8 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
         units = min(units, _overlapping_units(job, traits, share, ramp))
 
     wave = ceil(traits.width / work.unit_items)
-    units = max(units, work.least, min(wave, share) if traits.hosted else offer.fill)
+    least = work.least if 4 * offer.speed.moving > offer.speed.compute else 1
+    units = max(units, least, min(wave, share) if traits.hosted else offer.fill)
     if offer.fill > wave / 2 and units > wave:
         units -= units % wave  # a partial wave takes as long as a full one
     if len(division.offers) > 1 and not traits.hosted:

@@ -97,6 +97,7 @@ class Job(Struct, eq=False):
     most: Mapping[int, int]  # as in `Work`, less the excused, and lower where memory ran out
     next: int  # the first unit never handed out
     uncommitted: int
+    stands_for: int = 1
     attempts: list[Attempt] = []
     redo: list[Redo] = []
     parts: dict[int, Part] = {}
@@ -150,6 +151,7 @@ class Attempt(Struct, eq=False):
     witness_seconds: float = 0.0
     witnessed: bool = False  # by any worker, its own too
     telling: bool = True  # whether its time says something about its worker's speed
+    adopted: bool = False
     rescuing: bool = False
     unfinished: list[Range] | None = None  # once it has lost a race: its units that no other has answered
     doubled: bool = False  # whether it has been raced on its own worker
@@ -168,7 +170,7 @@ class State:
         self.kinds: Recent[Kind] = Recent(_REMEMBERED)
         self.lanes: Recent[Lane] = Recent(_REMEMBERED)
         self._latest: tuple[Work, Lane] | None = None
-        self.jobs_made = 0
+        self._jobs_made = 0
         self._attempts_made = 0
 
     def worker(self, number: int) -> Worker:
@@ -187,6 +189,12 @@ class State:
             lane = self.lanes.put(key, Lane(kind, tuple(map(self.worker, work.most))))
         self._latest = work, lane
         return lane
+
+    def open(self, name: int, work: Work, stands_for: int = 1) -> Job:
+        self._jobs_made += 1
+        lane, units = self.lane(work), work.stop - work.start
+        job = self.jobs[name] = Job(name, self._jobs_made, work, lane, work.most, work.start, units, stands_for)
+        return job
 
     def start(
         self, job: Job, worker: Worker, start: int, stop: int, cost: float | None, now: float, light: bool = False
