@@ -178,12 +178,13 @@ class Uniformity:
         known = [stride for stride in strides if stride is not None]
         if len(known) < len(strides) or instruction.type.kind not in ("int", "pointer") or instruction.type.bits < 8:
             return None
-        stride = _linear(instruction, known)
+        stride = linear(instruction, known)
         half = 1 << instruction.type.bits - 1
         return None if stride is None else (stride + half) % (2 * half) - half
 
 
-def _linear(instruction: ir.Instruction, strides: list[int]) -> Stride:
+def linear(instruction: ir.Instruction, strides: list[int]) -> Stride:
+    """The stride of an integer or a pointer, given those of its operands."""
     constant = instruction.operands[-1].integer
     match instruction.opcode:
         case "add":

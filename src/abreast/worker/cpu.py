@@ -4,12 +4,11 @@ import ctypes
 import mmap
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple, get_args
-
-from msgspec.structs import replace
 
 from abreast.compiler import printf
 from abreast.compiler.frame import LOCAL_ALIGNMENT, Packer, round_up
@@ -50,6 +49,22 @@ def open_device(device: Device, cores: tuple[int, ...]) -> "Cpu":
     return Cpu(len(cores or os.sched_getaffinity(0)))
 
 
+def _far(kernel: Kernel, step: Launch) -> tuple[int, ...]:
+    far: tuple[int, ...] = ()
+    for index in kernel.arrays:
+        if type(pointer := step.arguments[index]) is Pointer and pointer.high - pointer.low > NEAR_BYTES:
+            far += (index,)
+    return far
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        raise Refusal("compile", str(error)) from None
+
+
 class Cpu(Backend[int, Kernel, None, float]):
     """A memory is its address, and an event is the time at which it was recorded."""
 
@@ -85,10 +100,8 @@ class Cpu(Backend[int, Kernel, None, float]):
             pages.unmap(memory, self._buffer_bytes.pop(memory))
 
     def load(self, unit: Unit, name: str, variant: Variant) -> Kernel:
-        try:
+        with _refusing():
             item = build.item(unit, name, variant)
-        except CompileError as error:
-            raise Refusal("compile", str(error)) from None
         arrays = gang.arrays(item.convention)
         return Kernel(item, Packer(item.convention), arrays, struct.Struct(f"={1 + len(arrays)}q"))
 
@@ -108,15 +121,30 @@ class Cpu(Backend[int, Kernel, None, float]):
     def copy(self, stream: None, step: Copy, source: int, target: int) -> None:
         self._team.copy(source + step.source_offset, target + step.target_offset, step.width, step.axes)
 
+    def prepare(self, kernel: Kernel, step: Launch) -> bool:
+        """Makes the code for this launch's shape of gang."""
+        far = _far(kernel, step)
+        if (step.grid, far) in kernel.chosen:
+            return False
+        shape = gang.choose(kernel.item, step.grid, far)
+        if is_new := shape not in kernel.builds:
+            with _refusing():
+                code = build.code(kernel.item, shape)
+            library = Library(code.object)
+            kernel.builds[shape] = Built(code, library, library.address(gang.ENTRY))
+        if len(kernel.chosen) >= _MOST_REMEMBERED_GRIDS:
+            kernel.chosen.clear()
+        kernel.chosen[step.grid, far] = kernel.builds[shape]
+        return is_new
+
     def launch(self, stream: None, kernel: Kernel, step: Launch, memories: Mapping[int, int]) -> Findings | None:
         grid, box, convention, team = step.grid, step.box, kernel.item.convention, self._team
-        lows, far = [], tuple[int, ...]()
-        for index in kernel.arrays:
-            pointer = step.arguments[index]
-            lows.append(pointer.low if type(pointer) is Pointer else 0)
-            if type(pointer) is Pointer and pointer.high - pointer.low > NEAR_BYTES:
-                far += (index,)
-        code, _, entry = kernel.chosen.get((grid, far)) or self._choose(kernel, grid, far)
+        key = grid, _far(kernel, step)
+        if (built := kernel.chosen.get(key)) is None:
+            self.prepare(kernel, step)
+            built = kernel.chosen[key]
+        code, _, entry = built
+        lows = [each.low if type(each := step.arguments[index]) is Pointer else 0 for index in kernel.arrays]
         frame, local_bytes = kernel.packer.pack(grid, box, step.arguments, memories, self._printed)
         local_bytes = round_up(local_bytes, LOCAL_ALIGNMENT)
         tasks, width, gangs = box.items, code.gang.width, 1
@@ -140,21 +168,6 @@ class Cpu(Backend[int, Kernel, None, float]):
         fault = convention.fault(failed, team.shared.detail, tuple(team.shared.position), grid, box) if failed else None
         text = printf.render(convention.printing, self._printed_bytes()) if prints else b""
         return lambda: (fault, text)
-
-    def _choose(self, kernel: Kernel, grid: Grid, far: tuple[int, ...]) -> Built:
-        shape = gang.choose(kernel.item, grid)
-        shape = replace(shape, far=far) if shape.width > 1 else shape
-        if shape not in kernel.builds:
-            try:
-                code = build.code(kernel.item, shape)
-            except CompileError as error:
-                raise Refusal("compile", str(error)) from None
-            library = Library(code.object)
-            kernel.builds[shape] = Built(code, library, library.address(gang.ENTRY))
-        if len(kernel.chosen) >= _MOST_REMEMBERED_GRIDS:
-            kernel.chosen.clear()
-        built = kernel.chosen[grid, far] = kernel.builds[shape]
-        return built
 
     def _printed_bytes(self) -> bytes:
         return ctypes.string_at(self._printed, printf.used_bytes(ctypes.string_at(self._printed, printf.HEADER_BYTES)))

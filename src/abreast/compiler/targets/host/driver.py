@@ -120,7 +120,12 @@ class _Driver:
             yield [index, y, z], stop
         left, y = writer.binary("sub", left, count), writer.binary("add", y, 1)
         carry = writer.compare("eq", y, extents[1])
-        state = [left, _ZERO, writer.select(carry, _ZERO, y), writer.binary("add", z, writer.cast("zext", carry, ir.I64))]
+        state = [
+            left,
+            _ZERO,
+            writer.select(carry, _ZERO, y),
+            writer.binary("add", z, writer.cast("zext", carry, ir.I64)),
+        ]
         for value, slot in zip(state, slots, strict=True):
             writer.store(value, slot)
         writer.branch(writer.compare("ne", left, 0), top, end)
@@ -159,8 +164,11 @@ class _Driver:
     def _call(self, region: Region, start: Value, stop: Value) -> Value:
         writer, function = self._writer, region.function
         count = writer.intrinsic(ir.I64, "umin", writer.binary("sub", stop, start), f"i64 {self._gang.width}")
-        self._arguments[COUNT.text] = writer.cast("trunc", count, ir.I32)
-        arguments = ", ".join(str(self._arguments[argument.name]) for argument in function.arguments)
+        values = [
+            *(self._arguments[argument.name] for argument in function.arguments),
+            writer.cast("trunc", count, ir.I32),
+        ]
+        arguments = ", ".join(map(str, values))
         ticket, onward = writer.value(ir.I64, f"call i64 {function.name}({arguments})"), writer.name()
         writer.branch(writer.compare("ne", ticket, STOPPED), onward, self._stop, likely=True)
         writer.place(onward)

@@ -41,7 +41,7 @@ def arrays(convention: Convention) -> list[int]:
     return [index for index, each in enumerate(convention.parameters) if each.space in ("global", "constant")]
 
 
-def choose(item: Item, grid: Grid) -> Gang:
+def choose(item: Item, grid: Grid, far: tuple[int, ...]) -> Gang:
     """It depends on the whole launch and not on the chunk, so that one piece of code runs every item."""
     extents = grid.local_size if item.convention.observes_group else grid.global_size
     # Neighbours along dimension 0 usually touch neighbouring bytes, which is worth some idle lanes.
@@ -49,6 +49,8 @@ def choose(item: Item, grid: Grid) -> Gang:
     extent, width = extents[axis], item.widest
     if extent == 1 or width == 1:
         return Gang(1, axis)
-    while width > min(item.lanes, 4) and (width // 2 >= extent or (width > item.lanes and -extent % width * 4 > extent)):
+    while width > min(item.lanes, 4) and (
+        width // 2 >= extent or (width > item.lanes and -extent % width * 4 > extent)
+    ):
         width //= 2
-    return Gang(width, axis, ragged=not item.convention.observes_group or extent % width != 0)
+    return Gang(width, axis, ragged=not item.convention.observes_group or extent % width != 0, far=far)

@@ -3,8 +3,9 @@
 from abreast.compiler import ir, lowering
 from abreast.compiler.frame import Convention
 from abreast.compiler.lowering import llvm
+from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.lowering.ids import field
-from abreast.compiler.targets.host import machine, private
+from abreast.compiler.targets.host import machine, pointers, private
 from abreast.compiler.targets.host.gang import MOST_GROUP_ITEMS, Item
 from abreast.compiler.targets.host.machine import Processor
 from abreast.compiler.targets.host.width import widest
@@ -16,6 +17,7 @@ LOCAL_MEMORY = "%local_memory"
 # One latch and one way in to each loop, two ways out of each branch, and a phi wherever a value leaves a loop.
 CANONICAL = ("lower_switch", "loop_simplify", "lcssa")
 
+_HINTS = ("@llvm.lifetime.", "@llvm.assume", "@llvm.experimental.noalias.")
 _FAST_MATH = frozenset({"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"})
 
 
@@ -34,8 +36,10 @@ def prepare(key: str, unit: Unit, name: str, variant: Variant, processor: Proces
     optimised = llvm.parse(str(module))
     machine.optimise(optimised, processor)
     module = ir.parse(str(optimised))
-    helpers = private.expand_copies(module.functions[FUNCTION])
-    text = str(machine.run_passes(f"{module}{helpers}", processor, ("always_inliner", *CANONICAL)))
+    editor = Editor(module, module.functions[FUNCTION])
+    editor.rewrite(lambda each: each.callee.startswith(_HINTS))
+    private.expand_copies(editor)
+    text = str(machine.run_passes(editor.text(), processor, ("always_inliner", *CANONICAL)))
     width = widest(module.functions[FUNCTION], processor.lanes)
     return Item(key, text, lowered.convention, processor.lanes, width)
 
@@ -61,7 +65,9 @@ def _take_ids(function: ir.Function) -> None:
             argument.attributes = f"noundef range(i64 1, {MOST_GROUP_ITEMS + 1})"
             answers[f"@abreast.local_size.{argument.name[-1]}"] = argument.value
     function.arguments += ids
-    function.substitute({call.value.text: answers[call.callee] for call in function.instructions() if call.callee in answers})
+    function.substitute(
+        {call.value.text: answers[call.callee] for call in function.instructions() if call.callee in answers}
+    )
     for block in function.blocks:
         block.instructions = [each for each in block.instructions if each.callee not in answers]
 
@@ -77,11 +83,9 @@ def _fix_rounding(function: ir.Function, processor: Processor) -> None:
 
 def _simplify_local_accesses(function: ir.Function) -> None:
     """One thread runs a whole group, so local memory needs no locked instruction, and can't change by itself."""
-    roots = private.roots(function)
+    roots = pointers.Roots(function)
     for instruction in function.instructions():
-        if instruction.opcode in ("load", "store", "atomicrmw", "cmpxchg"):
-            pointer = instruction.operands[instruction.opcode == "store"]
-            if roots.get(pointer.text, {pointer.text}) == {LOCAL_MEMORY}:
-                instruction.flags = [flag for flag in instruction.flags if flag != "volatile"]
-                if instruction.opcode in ("atomicrmw", "cmpxchg"):
-                    instruction.metadata["abreast.local"] = "!{}"
+        if instruction.opcode in pointers.ACCESSES and roots.of(pointers.accessed(instruction)[0]) == {LOCAL_MEMORY}:
+            instruction.flags = [flag for flag in instruction.flags if flag != "volatile"]
+            if instruction.opcode in ("atomicrmw", "cmpxchg") and "syncscope" not in instruction.suffix:
+                instruction.suffix = f" {pointers.ONE_THREAD}{instruction.suffix}"

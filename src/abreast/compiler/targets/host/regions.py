@@ -9,17 +9,18 @@ from dataclasses import dataclass, replace
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Block, Instruction, Value
-from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.lowering.bounds import FAULT
+from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.targets.host.scratch import BASE, LANE, Scratch
 from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity
 
 FINISHED, STOPPED = 0, -1
 EXPECTED = Value(ir.I64, "%expected")  # the ticket that the group's other gangs returned; `STOPPED` for the first gang
 STATUS = "%status"
+RECORD = "@abreast.record"
 DECLARATIONS = f"""
 declare i64 {AGREEMENT}(i64) convergent nounwind
-declare void @abreast.record(ptr, i32, i64, i64, i64, i64) cold nounwind
+declare void {RECORD}(ptr, i32, i64, i64, i64, i64) cold nounwind
 """
 
 _BARRIER = "@abreast.barrier"
@@ -207,7 +208,7 @@ class _Cutter:
         editor.value("load i32, ptr %region.code", "%region.fault")
         detail = editor.value("load i64, ptr %region.detail")
         position = ", ".join(f"i64 %position.{dimension}" for dimension in range(3))
-        editor.do(f"call void @abreast.record(ptr {STATUS}, i32 %region.fault, {detail}, {position})")
+        editor.do(f"call void {RECORD}(ptr {STATUS}, i32 %region.fault, {detail}, {position})")
         self._end("%region.faulted", "unreachable")
         return Region(ticket, function, list(self._outcomes))
 

@@ -4,4 +4,4 @@ from abreast.compiler import ir
 
 
 def widest(function: ir.Function, lanes: int) -> int:
-    return 1
+    return 2 * lanes if ir.Flow(function).reducible else 1

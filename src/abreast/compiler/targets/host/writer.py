@@ -3,8 +3,9 @@
 What changes as the function runs is kept in *slots*, which LLVM turns into phis afterwards.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Type, Value
@@ -57,11 +58,26 @@ class Writer:
         return self.value(type, f"call {type} @llvm.{name}({', '.join(map(str, arguments))})")
 
     def shuffle(self, first: Value, second: Value | None, picks: Iterable[int]) -> Value:
+        picks = list(picks)
+        if picks == list(range(first.type.count)):
+            return first
         indices = vector(ir.I32, picks)
         type = ir.vector_type(indices.type.count, first.type.element)
         return self.pure(type, f"shufflevector {first}, {second or poison(first.type)}, {indices}")
 
+    def element(self, values: Value, index: int) -> Value:
+        return self.pure(values.type.element, f"extractelement {values}, i32 {index}")
+
+    def concatenate(self, parts: list[Value]) -> Value:
+        """Of vectors of one type. The result may have spare elements at its end."""
+        while len(parts) > 1:
+            pairs = zip_longest(parts[::2], parts[1::2])
+            parts = [self.shuffle(first, second, range(2 * first.type.count)) for first, second in pairs]
+        return parts[0]
+
     def offset(self, pointer: Value, nbytes: Value | int) -> Value:
+        if nbytes == 0:
+            return pointer
         distance = ir.integer(ir.I64, nbytes) if isinstance(nbytes, int) else nbytes
         type = like(distance.type, POINTER) if distance.type.kind == "vector" else pointer.type
         return self.pure(type, f"getelementptr i8, {pointer}, {distance}")
@@ -69,16 +85,17 @@ class Writer:
     def slot(self, type: Type, initial: Value | None = None) -> Value:
         """It holds `initial` from the start of the function."""
         slot = Value(POINTER, self.name())
-        self._slots.append(f"{slot.text} = alloca {type}")
+        self._slots.append(f"{slot.text} = alloca {type}, {_align(type)}")
+
         if initial is not None:
-            self._slots.append(f"store {initial}, {slot}")
+            self._slots.append(f"store {initial}, {slot}, {_align(type)}")
         return slot
 
     def load(self, type: Type, pointer: Value) -> Value:
-        return self.value(type, f"load {type}, {pointer}")
+        return self.value(type, f"load {type}, {pointer}, {_align(type)}")
 
     def store(self, value: Value, pointer: Value) -> None:
-        self.do(f"store {value}, {pointer}")
+        self.do(f"store {value}, {pointer}, {_align(value.type)}")
 
     def place(self, label: str) -> None:
         self._lines.append(f"{label[1:]}:")
@@ -93,16 +110,22 @@ class Writer:
         self.do(f"br {condition}, label {then}, label {otherwise}{hint}")
 
     @contextmanager
-    def either(self, condition: Value, likely: bool | None = None) -> Iterator["Otherwise"]:
-        """Runs the body if the condition holds. Calling what it gives starts the other case."""
-        then, cases = self.name(), Otherwise(self)
-        self.branch(condition, then, cases.label, likely)
-        cases.enter(then)
-        yield cases
-        if not cases.started:
-            cases()
-        self.jump(cases.end)
-        cases.enter(cases.end)
+    def fork(self, condition: Value, likely: bool | None = None) -> Iterator[Callable[[], None]]:
+        """The body runs if the condition holds. Calling what this gives starts the other case. Each must end itself."""
+        known, then, otherwise = self._known, self.name(), self.name()
+
+        def enter(label: str) -> None:
+            self.place(label)
+            self._known = dict(known)
+
+        self.branch(condition, then, otherwise, likely)
+        enter(then)
+        yield lambda: enter(otherwise)
+        self._known = known
+
+    def resume(self, label: str) -> None:
+        """Places a block that everything known so far dominates, such as the end of a `fork`."""
+        self._lines.append(f"{label[1:]}:")
 
     @contextmanager
     def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
@@ -117,22 +140,6 @@ class Writer:
         self.store(following, counter)
         self.branch(self.compare("ult", following, stop), top, end)
         self.place(end)
-
-
-class Otherwise:
-    def __init__(self, writer: Writer) -> None:
-        self._writer, self._known = writer, writer._known
-        self.label, self.end = writer.name(), writer.name()
-        self.started = False
-
-    def enter(self, label: str) -> None:
-        self._writer.place(label)
-        self._writer._known = self._known if label == self.end else dict(self._known)
-
-    def __call__(self) -> None:
-        self._writer.jump(self.end)
-        self.enter(self.label)
-        self.started = True
 
 
 def like(shape: Type, scalar: Type) -> Type:
@@ -161,3 +168,8 @@ def _operand(type: Type, operand: Value | int) -> str:
     if isinstance(operand, Value):
         return operand.text
     return f"splat ({type.element} {operand})" if type.kind == "vector" else str(operand)
+
+
+def _align(type: Type) -> str:
+    """LLVM would align a vector to its whole size, however many registers it fills."""
+    return f"align {min(type.alignment, 64)}"

@@ -1,0 +1,39 @@
+"""Where a function's pointers come from."""
+
+from collections import defaultdict
+
+from abreast.compiler import ir
+from abreast.compiler.ir import Instruction, Type, Value
+
+DERIVING = frozenset({"getelementptr", "phi", "select", "freeze"})
+ACCESSES = frozenset({"load", "store", "atomicrmw", "cmpxchg"})
+ONE_THREAD = 'syncscope("singlethread")'
+
+
+def accessed(access: Instruction) -> tuple[Value, Type]:
+    """The pointer of one of the `ACCESSES`, and the type that it finds there."""
+    if access.opcode == "store":
+        return access.operands[1], access.operands[0].type
+    return access.operands[0], access.type if access.opcode == "load" else access.operands[1].type
+
+
+class Roots:
+    """A *root* is a pointer that is not derived from another: an argument, an alloca, a constant, a loaded one."""
+
+    def __init__(self, function: ir.Function) -> None:
+        steps = [each for each in function.instructions() if each.opcode in DERIVING and each.type.kind == "pointer"]
+        self._roots = {step.value.text: set[str]() for step in steps}
+        derived = defaultdict(list)
+        for step in steps:
+            for operand in step.operands:
+                if operand.type.kind == "pointer" and operand.text not in ("undef", "poison"):
+                    derived[operand.text].append(step.value.text)
+        for root in derived.keys() - self._roots.keys():
+            pending = list(derived[root])
+            while pending:
+                if root not in self._roots[name := pending.pop()]:
+                    self._roots[name].add(root)
+                    pending += derived.get(name, ())
+
+    def of(self, pointer: Value) -> set[str]:
+        return self._roots.get(pointer.text) or {pointer.text}
