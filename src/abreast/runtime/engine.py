@@ -121,7 +121,7 @@ class Engine:
         if work.start == work.stop:
             return self.end(job)
         job.scheduled = True
-        return self.tell(events.Submitted(job.id, work))
+        return self.tell(events.Submitted(job.id, work, job.stands_for))
 
     def begin(self, job: JobState) -> bool:
         """Marks a job as running, unless it has been cancelled."""

@@ -74,6 +74,8 @@ class Express:
     def _send(self, line: _Line, job: JobState) -> bool:
         station = line.station
         line.countdown = (line.countdown or _LONG_WAY_EVERY) - 1
+        if not line.countdown:
+            job.stands_for = _LONG_WAY_EVERY
         if not line.countdown or station.slow_launches or station.gate is not None or not station.process.alive:
             return False
         if self._engine.begin(job):

@@ -1,6 +1,7 @@
 """One launch over residents: who runs which units, what moves first, and who holds the current bytes afterwards."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -56,12 +57,15 @@ def with_holder(where: Whereabouts, holder: int, holds: Stretches) -> Whereabout
     return tuple(changed)
 
 
-def sources(where: Whereabouts, wanted: Stretches) -> Iterator[tuple[int, Region]]:
+@lru_cache(maxsize=32)
+def sources(where: Whereabouts, wanted: Stretches) -> tuple[tuple[int, Region], ...]:
     """Who supplies which of these bytes. The host comes first, since it disturbs no device."""
+    suppliers = []
     for holder in range(HOST, len(where) - 1):
         if supplied := stretches.intersection(wanted, where[holder]):
             wanted = stretches.difference(wanted, supplied)
-            yield holder, stretches.to_region(supplied)
+            suppliers.append((holder, stretches.to_region(supplied)))
+    return tuple(suppliers)
 
 
 def plan_itinerary(
