@@ -90,10 +90,11 @@ class Bounds:
         """The highest offset at which the access may start."""
         return self._editor.value(f"sub i64 {extent.high}, {self._size(site).text}")
 
-    def inside(self, site: Site, extent: Extent, offset: ir.Value) -> ir.Value:
+    def inside(self, site: Site, extent: Extent, least: ir.Value, most: ir.Value) -> ir.Value:
+        """Whether the access may start at every offset from `least` to `most`."""
         make = self._editor.value
-        above = make(f"icmp sge {offset}, {extent.low}")
-        return make(f"and {above}, {make(f'icmp sle {offset}, {self.last(site, extent).text}').text}")
+        above = make(f"icmp sge {least}, {extent.low}")
+        return make(f"and {above}, {make(f'icmp sle {most}, {self.last(site, extent).text}').text}")
 
     def check(self, check: Check) -> None:
         make, site, start = self._editor.value, check.site, self.offset(check.terms)
@@ -104,7 +105,7 @@ class Bounds:
             if check.root != extent.pointer:
                 here, base = make(f"ptrtoint {check.root} to i64"), make(f"ptrtoint {extent.pointer} to i64")
                 offset = make(f"add {make(f'sub {here}, {base.text}')}, {start.text}")
-            holds = make(f"or {holds}, {self.inside(site, extent, offset).text}")
+            holds = make(f"or {holds}, {self.inside(site, extent, offset, offset).text}")
             # Of several arrays that the pointer may come from, the nearest is the one that was meant.
             beyond = make(f"sub {offset}, {extent.high}")
             distance = make(f"call i64 @llvm.smax.i64({beyond}, {make(f'sub i64 {extent.low}, {offset.text}')})")

@@ -66,10 +66,10 @@ class Guards:
                 if extents and len(extents) == len(found) and direct:
                     self._mark(site, extents)
 
-    def hoist(self, read_only: Collection[int]) -> None:
-        """Takes the marked checks out of the loops that allow it. `read_only` are the arrays that nothing writes."""
+    def hoist(self, read_only: Collection[int]) -> bool:
+        """Takes the marked checks out of the loops that allow it, and says whether one of those gathers."""
         steady = {site.instruction for site in self._sites if all(index in read_only for index in site.parameters)}
-        loops.add_fast_versions(self._editor, self._bounds, self._checks, steady)
+        return loops.add_fast_versions(self._editor, self._bounds, self._checks, steady)
 
     def insert(self, reports_division: bool) -> None:
         """Adds the marked checks, and makes every integer division safe."""

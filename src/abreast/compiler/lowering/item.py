@@ -44,6 +44,7 @@ class Target:
 class Lowered:
     ir: str
     convention: Convention
+    gathers: bool  # whether a short loop reads at checked indices along a row, as in SpMV
 
 
 def lower(unit: Unit, name: str, variant: Variant, target: Target) -> Lowered:
@@ -55,8 +56,8 @@ def lower(unit: Unit, name: str, variant: Variant, target: Target) -> Lowered:
     if variant.reports_faults:
         guards.check_own_memory()
     promises = {} if variant.aliased else _promises(editor.function, found)
-    if target.hoists_checks:
-        guards.hoist({index for index, promise in promises.items() if promise == _READ_ONLY})
+    read_only = {index for index, promise in promises.items() if promise == _READ_ONLY}
+    gathers = target.hoists_checks and guards.hoist(read_only)
     guards.insert(variant.reports_faults)
     printed = printing.replace_calls(editor)
     ids.replace_calls(editor, faults.number)
@@ -74,7 +75,7 @@ def lower(unit: Unit, name: str, variant: Variant, target: Target) -> Lowered:
         can_fault=f"call void {FAULT}(" in text,
         printing=printed,
     )
-    return Lowered(text, convention)
+    return Lowered(text, convention, gathers)
 
 
 def lower_for_export(unit: Unit, name: str, target: Target, local_offsets: bool) -> str:

@@ -30,16 +30,17 @@ class _Unsuitable(Exception):
     """The loop, or an index, is not of a kind that is understood."""
 
 
-def add_fast_versions(editor: Editor, bounds: Bounds, checks: Checks, steady: Collection[ir.Instruction]) -> None:
-    """`steady` are the reads of arrays that nothing writes."""
-    flow = ir.Flow(editor.function)
+def add_fast_versions(editor: Editor, bounds: Bounds, checks: Checks, steady: Collection[ir.Instruction]) -> bool:
+    """`steady` are the reads of arrays that nothing writes. Says whether any loop *gathers*; see `_Version.add`."""
+    flow, gathers = ir.Flow(editor.function), False
     outer = {loop.parent for loop in flow.loops}
     for header in [loop.header for loop in flow.loops if loop not in outer][:_MOST_LOOPS]:
         try:
-            _Version(editor, bounds, checks, steady, flow, flow.loop_of[header]).add()
+            gathers |= _Version(editor, bounds, checks, steady, flow, flow.loop_of[header]).add()
             flow = ir.Flow(editor.function)
         except _Unsuitable:
             editor.take()
+    return gathers
 
 
 class _Version:
@@ -60,7 +61,6 @@ class _Version:
         self._inner = {each.name: each for each in self._body if each.name}
         self._checked, self._steady = checks, steady
         self._checks = [check for each in self._body for check in checks.get(each, ())]
-        self._constant_turns = False
         self._conditions: list[ir.Value] = []
         self._known_ends: dict[str, Ends] = {}
         self._hoisted: dict[str, ir.Value | None] = {}
@@ -77,8 +77,9 @@ class _Version:
             raise _Unsuitable
         self._entry, (self._latch, self._exit) = entries[0], loop.exits[0]
 
-    def add(self) -> None:
-        self._count()
+    def add(self) -> bool:
+        """Says whether the loop gathers: it is short, clamps a read, and walks along a row of unknown length."""
+        walks = self._count()
         clamps = [self._prepare_clamp(check) for check in self._checks if not self._check_ends(check)]
         if clamps and any(each.opcode in DIVISIONS and each.operands[1].is_local for each in self._body):
             raise _Unsuitable  # What a clamped read gives must not be blamed for another fault.
@@ -91,9 +92,11 @@ class _Version:
         self._rename_edge(self._flow.blocks[self._entry], choice.name, self._flow.blocks[header])
         copies = self._copy(clamps)
         branch = next(block for block in copies if block.name == _fast(self._latch)).terminator
-        if clamps and len(self._body) <= _SHORT_INSTRUCTIONS and not self._constant_turns:
+        gathers = walks and bool(clamps) and len(self._body) <= _SHORT_INSTRUCTIONS
+        if gathers:
             self._ask_to_unroll(branch)
         self._join([choice, *copies], branch, clamps)
+        return gathers
 
     def _ask_to_unroll(self, branch: ir.Instruction) -> None:
         """Clamps make a short loop look long, and LLVM would unroll it less than it does without them."""
@@ -105,8 +108,8 @@ class _Version:
             nodes[f"!{last + 2}"] = f'!{{!"llvm.loop.unroll.count", i32 {_UNROLLED_TURNS}}}'
             branch.metadata = {"llvm.loop": f"!{last + 1}"}
 
-    def _count(self) -> None:
-        """Finds the counter, which goes up by a fixed step until it meets a fixed bound."""
+    def _count(self) -> bool:
+        """Finds the counter, which rises by a fixed step to a fixed bound. Says if by one, from a variable start."""
         branch = self._flow.blocks[self._latch].terminator
         test = self._inner.get(branch.operands[0].text) if branch.opcode == "br" else None
         if test is None or test.opcode != "icmp":
@@ -125,12 +128,12 @@ class _Version:
         if relation == "ne" and step.integer != 1:
             raise _Unsuitable
         start = phi.operands[phi.labels.index(self._entry)]
-        self._constant_turns = not start.is_local and not limit.is_local
         first, bound, stride = (self._ends(each)[0] for each in (start, limit, step))
         last = bound if relation.endswith("le") else self._make(f"sub {bound}, 1")
         self._demand(f"icmp sge {first}, 0", f"icmp sle {first}, {last.text}", f"icmp sgt {stride}, 0")
         self._narrow(self._make(f"add {last}, {stride.text}"))
-        self._known_ends[counter.text] = first, last
+        self._known_ends[counter.text] = self._counter = first, last
+        return step.integer == 1 and start.is_local
 
     def _fixed(self, value: ir.Value) -> ir.Value | None:
         """The value as computed before the loop, if it is the same on every turn."""
@@ -200,9 +203,12 @@ class _Version:
             ends = [(self._ends(index), scale) for index, scale in varying]
         except _Unsuitable:
             return False
-        for end in (0, 1):
-            offset = self._bounds.offset(fixed + [(both[end], scale) for both, scale in ends])
-            self._conditions.append(self._bounds.inside(check.site, check.extents[0], offset))
+        bounds, extent = self._bounds, check.extents[0]
+        first, last = (bounds.offset(fixed + [(both[end], scale) for both, scale in ends]) for end in (0, 1))
+        self._conditions.append(bounds.inside(check.site, extent, first, last))
+        if any(both != self._counter for both, _ in ends) or any(index.is_local for index, _ in fixed):
+            # The offset may then fall, or wrap, as the counter rises.
+            self._conditions.append(bounds.inside(check.site, extent, last, first))
         return True
 
     def _prepare_clamp(self, check: Check) -> "_Clamp":

@@ -8,18 +8,21 @@ from typing import NamedTuple
 from llvmlite.binding import set_option
 
 from abreast.compiler import ir, uniformity
-from abreast.compiler.frame import LOCAL_ALIGNMENT, Convention
+from abreast.compiler.frame import LOCAL_ALIGNMENT
 from abreast.compiler.lowering import ITEM, Target, llvm, lower, lower_for_export
 from abreast.compiler.lowering.bounds import FAULT
 from abreast.compiler.lowering.editing import Editor, tainted
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.targets import gpu
+from abreast.compiler.targets.ptx import ENTRY, Code
 from abreast.compiler.unit import Unit, Variant
 from abreast.errors import CompileError
 
 TRIPLE = "nvptx64-nvidia-cuda"
 MOST_STATIC_LOCAL_BYTES = 48 << 10
 
+# Left to itself, ptxas squeezes a checked SpMV into 32 registers by waiting for each load in turn.
+_GATHER_REGISTERS = 48
 _BARRIER = "@abreast.barrier"
 _LOCAL_MEMORY = "@abreast.local_memory"
 _ONE = "1.000000e+00"
@@ -83,11 +86,11 @@ class Machine(NamedTuple):
         return Target("cuda", TRIPLE, str(self.llvm.target_data), hoists_checks=True)
 
 
-def kernel(unit: Unit, name: str, variant: Variant, entry: str, machine: Machine) -> tuple[str, Convention, bool]:
-    """The PTX of a kernel that runs one box, its convention, and whether it can fault."""
+def kernel(unit: Unit, name: str, variant: Variant, machine: Machine) -> Code:
+    """A kernel that runs one box."""
     lowered = lower(unit, name, variant, machine.target)
     convention = lowered.convention
-    editor = _open(unit, lowered.ir, entry)
+    editor = _open(unit, lowered.ir, ENTRY)
     counted = _barriers_to_count(editor.function, convention.can_fault)
     watched = convention.can_fault or bool(counted)
     if watched:
@@ -95,7 +98,8 @@ def kernel(unit: Unit, name: str, variant: Variant, entry: str, machine: Machine
     if not convention.observes_group:
         _mask(editor)
     _replace_thin_calls(editor, counted)
-    return _assemble(llvm.parse(editor.text()), [entry], machine), convention, watched
+    text = _assemble(llvm.parse(editor.text()), [ENTRY], machine)
+    return Code(text.encode(), convention, watched, _GATHER_REGISTERS if lowered.gathers else 0)
 
 
 def program(unit: Unit, machine: Machine) -> str:

@@ -29,6 +29,7 @@ class Code(msgspec.Struct, frozen=True):
     ptx: bytes
     convention: Convention
     watched: bool  # whether it takes `WATCH`
+    registers: int  # that the driver should be offered, if it would use fewer
 
 
 def build(unit: Unit, name: str, variant: Variant, capability: int) -> Code:
@@ -38,8 +39,7 @@ def build(unit: Unit, name: str, variant: Variant, capability: int) -> Code:
     def make() -> bytes:
         from abreast.compiler.targets import nvptx
 
-        ptx, convention, watched = nvptx.kernel(unit, name, variant, ENTRY, nvptx.Machine(arch, _VERSIONS[arch]))
-        return msgspec.msgpack.encode(Code(ptx.encode(), convention, watched))
+        return msgspec.msgpack.encode(nvptx.kernel(unit, name, variant, nvptx.Machine(arch, _VERSIONS[arch])))
 
     return msgspec.msgpack.decode(cache.cached("ptx", (unit.key, name, variant, arch), make), type=Code)
 

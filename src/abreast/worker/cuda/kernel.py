@@ -42,9 +42,9 @@ class Kernel:
         self._packer = Packer(code.convention)
         self._modules: list[Handle] = []
         self._function = self._load()
-        self._most_items = check(
-            cu.cuFuncGetAttribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, self._function)
-        )
+        if _ask(self._function, "NUM_REGS") < code.registers:
+            self._function = self._load(code.registers)
+        self._most_items = _ask(self._function, "MAX_THREADS_PER_BLOCK")
         self._squeezed: dict[int, Handle] = {}
         # The driver takes all parameters as one buffer, which it copies before the launch returns.
         last = code.convention.fields[-1]
@@ -91,7 +91,7 @@ class Kernel:
             self._buffer.raw = frame + watch
             result = cu.cuLaunchKernel(function, *grid, *block, local_bytes, stream, 0, self._extra_address)
             if result[0] in _TOO_MUCH:
-                private = check(cu.cuFuncGetAttribute(_Attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function))
+                private = _ask(function, "LOCAL_SIZE_BYTES")
                 needs = f"groups of {block}, with {private:,} bytes of private memory an item"
                 raise Refusal("resources", f"the GPU can't run {needs} ({describe(result[0])})")
             check(result)
@@ -119,3 +119,7 @@ class Kernel:
             opt_in = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(cu.cuFuncSetAttribute(function, opt_in, self._local_memory))
         return function
+
+
+def _ask(function: Handle, name: str) -> int:
+    return int(check(cu.cuFuncGetAttribute(getattr(_Attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function)))
