@@ -114,7 +114,7 @@ class Engine:
                 self.loop.later(_GRACE_SECONDS, partial(self.crew.abort, job))
         if job.steward is not None:
             job.steward.ended(job)
-        self._settle(job)
+        self.settle(job)
 
     def schedule(self, job: JobState) -> None:
         work = job.recipe.work
@@ -146,12 +146,6 @@ class Engine:
             job.note_printed(start, result.printed)
         if job.meter is not None:
             job.meter.update()
-
-    def let_go(self, job: JobState) -> None:
-        """Takes one of the steward's holds off a job."""
-        job.holds -= 1
-        if job.over:
-            self._settle(job)
 
     def idle(self) -> Promise[None]:
         """Kept when no job is left."""
@@ -256,8 +250,7 @@ class Engine:
         del self._attempts[number]
         if outcome is not None:
             self.tell(outcome)
-        if job.over:
-            self._settle(job)
+        self.settle(job)
 
     @staticmethod
     def _decide(attempt: Attempt, wins: bool) -> None:
@@ -283,7 +276,10 @@ class Engine:
             attempt.busy -= 1
         self.count(job, attempt.run.worker, attempt.run.start, result)
 
-    def _settle(self, job: JobState) -> None:
+    def settle(self, job: JobState) -> None:
+        """Hands a job back if it is over, and nothing can write to its arrays any more."""
+        if not job.over:
+            return
         if job.settled or job.holds or any([each.busy and (job.error or each.suspected) for each in job.attempts]):
             return
         job.settled = True
@@ -331,7 +327,7 @@ class Engine:
             if job.timeout is not None and not self.crew.is_queued(attempt):
                 self.start_clock(job)
             if job.over:
-                self._settle(job)
+                self.settle(job)
             elif job.progress is None and now - job.report.started > _BAR_AFTER_SECONDS:
                 job.progress = sys.stderr is not None and sys.stderr.isatty()
                 if job.progress:

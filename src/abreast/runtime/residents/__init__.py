@@ -1,8 +1,13 @@
 """Keeps residents on the devices, and runs the jobs that use them.
 
-keeper   the order of everything done to residents, and recovery
-depot    where the bytes are: buffers, host copies, checkpoints and spills
-flight   one launch, sent down the lanes
-lane     one worker's steps, in order, with no waiting for answers
-store    one resident's state
+desk        where other threads hand in orders
+orders      what can be asked, and the log
+keeper      issues orders in turn, and starts over after a setback
+dispatcher  chooses where a launch runs
+pipeline    what has been sent and not yet retired
+flight      one launch, sent down the lanes
+lane        one worker's steps, in order, with no waiting for answers
+depot       where the bytes are: buffers, host copies, checkpoints and spills
+store       one resident's state
+doom        fails what is behind a failed launch
 """

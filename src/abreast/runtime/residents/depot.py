@@ -156,7 +156,7 @@ class Depot:
             else:
                 await self._copy(store.home, stretches.to_region(store.where[HOST]), arrivals[store])
                 store.home = arrivals[store]
-            store.where = with_holder(store.where, HOST, stretches.between(0, store.nbytes))
+            store.where = with_holder(store.where, HOST, store.everything)
         for store in self.stores:
             store.saved = store.home
 

@@ -28,6 +28,12 @@ class Launch:
     borrowed: dict[int, Store] = field(default_factory=dict)  # those that this flight treats as plain arrays
     flight: Flight | None = None
     setbacks: int = 0
+    overdue: bool = False
+
+    def kept(self) -> dict[int, Store]:
+        if not self.borrowed:
+            return self.stores
+        return {index: store for index, store in self.stores.items() if index not in self.borrowed}
 
     def written(self) -> dict[int, Store]:
         uses = self.job.recipe.plan.uses

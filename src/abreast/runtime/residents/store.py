@@ -12,6 +12,7 @@ class Store:
 
     def __init__(self, home: HostArray, workers: int) -> None:
         self.nbytes = home.nbytes
+        self.everything = stretches.between(0, home.nbytes)
         self.home = home  # the host's copy, current where `where` says so
         self.saved = home  # as at the last checkpoint; another array than `home` only after a `set`
         self.where = on_host(home.nbytes, workers)
@@ -20,7 +21,7 @@ class Store:
 
     def away(self) -> Stretches:
         """The bytes that only devices have."""
-        return stretches.difference(stretches.between(0, self.nbytes), self.where[HOST])
+        return stretches.difference(self.everything, self.where[HOST])
 
     def reset(self, home: HostArray) -> None:
         """Makes this the only current copy."""

@@ -1,0 +1,153 @@
+"""The orders that have been sent to the devices and not yet retired, and the log that they retire into."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+
+from abreast.runtime.engine import Engine
+from abreast.runtime.loop import Promise
+from abreast.runtime.recipe import Recipe
+from abreast.runtime.residents.depot import Depot
+from abreast.runtime.residents.flight import Flight
+from abreast.runtime.residents.lane import Abandoned
+from abreast.runtime.residents.orders import Entry, Launch, Log, Remove, Replay, Set
+
+_WINDOW_LAUNCHES = 48
+_WINDOW_BYTES = 256 << 20
+_WATCH_SECONDS = 0.05
+_OVERDUE_SECONDS, _OVERDUE_FACTOR = 3.0, 20
+
+Sent = Launch | Set | Remove
+
+
+class Pipeline:
+    """Whatever waits here raises on a setback, and the keeper then starts over."""
+
+    def __init__(self, engine: Engine, depot: Depot, on_landed: Callable[[Flight], None]) -> None:
+        self.sent: deque[Sent] = deque()
+        self.log = Log()
+        self.spoilt = False  # A launch that was sent must not count.
+        self._engine, self._depot, self._on_landed = engine, depot, on_landed
+        self._slot_bytes = 0
+        self._durations: dict[Recipe, tuple[object, float]] = {}  # of the last launch, with its arguments
+        self._first_since = 0.0
+        self._watching = False
+        self._news: Promise[None] | None = None
+
+    def has_room(self) -> bool:
+        return len(self.sent) < _WINDOW_LAUNCHES and self._slot_bytes < _WINDOW_BYTES
+
+    def add(self, launch: Launch, flight: Flight) -> None:
+        launch.flight = flight
+        launch.job.holds += 1
+        self._slot_bytes += flight.slot_bytes
+        self.sent.append(launch)
+        if len(self.sent) == 1:
+            self._note_first()
+
+    def wake(self) -> None:
+        if self._news is not None:
+            self._news.keep(None)
+            self._news = None
+
+    def can_retire(self) -> bool:
+        if self.spoilt:
+            raise Abandoned
+        first = self.sent[0] if self.sent else None
+        return first is not None and (type(first) is not Launch or first.flight is None or first.flight.has_news())
+
+    async def advance(self) -> None:
+        """Retires the first order if it is ready, or else waits for any news."""
+        if not self.can_retire():
+            await self.news()
+            return
+        first = self.sent[0]
+        if isinstance(first, Launch):
+            await self._land(first)
+        elif self.log.entries or isinstance(first, Set):
+            self.log.entries.append(first)
+            self.log.nbytes += first.store.nbytes
+        self.sent.popleft()
+        self._note_first()
+
+    def news(self) -> Promise[None]:
+        if not self._watching:
+            self._watching = True
+            self._engine.loop.later(_WATCH_SECONDS, self._watch)
+        self._news = Promise(self._engine.loop)
+        return self._news
+
+    async def drain(self) -> None:
+        while self.sent:
+            await self.advance()
+        if self.spoilt or self._depot.is_damaged():
+            raise Abandoned
+
+    async def checkpoint(self) -> None:
+        await self.drain()
+        await self._depot.checkpoint()
+        self.log = Log()
+
+    def take_back(self) -> tuple[list[Entry], list[Sent]]:
+        """Empties the log and the pipeline, once the devices have finished with what was sent."""
+        entries, sent = self.log.entries, list(self.sent)
+        self.log, self._slot_bytes, self.spoilt = Log(), 0, False
+        self.sent.clear()
+        self._durations.clear()
+        for launch in sent:
+            if isinstance(launch, Launch) and launch.flight is not None:
+                launch.flight.release()
+                launch.flight = None
+                launch.job.report.retries += not launch.job.over
+                launch.job.holds -= 1
+                self._engine.settle(launch.job)
+        return entries, sent
+
+    async def _land(self, launch: Launch) -> None:
+        job, flight, log, written = launch.job, launch.flight, self.log, launch.written()
+        assert flight is not None
+        flight.raise_failure()
+        kept = launch.kept()
+        replay = None
+        if not kept.keys().isdisjoint(written):
+            arrays, nbytes = await self._depot.snapshot(job)
+            replay, log.nbytes = Replay(launch.kernel, job.call, job.recipe.options, arrays, kept), log.nbytes + nbytes
+        await flight.commit(self._engine)
+        launch.flight = None
+        job.changed.update(written)
+        seconds = monotonic() - self._first_since
+        if replay is not None:
+            log.entries.append(replay)
+            log.seconds += seconds
+        for index, store in launch.borrowed.items():
+            store.reset(job.arrays[index])
+            log.entries.append(Set(store, store.home))
+            log.nbytes += store.nbytes
+        if len(self._durations) > _WINDOW_LAUNCHES:
+            self._durations.clear()
+        self._durations[job.recipe] = job.call.values, seconds
+        self._on_landed(flight)
+        self._slot_bytes -= flight.slot_bytes
+        flight.release()
+        job.holds -= 1
+        self._engine.end(job)
+        self._engine.settle(job)
+
+    def _note_first(self) -> None:
+        self._first_since = monotonic()
+        if self.sent and type(first := self.sent[0]) is Launch:
+            self._engine.start_clock(first.job)
+
+    def _watch(self) -> None:
+        """Sends home a launch that is far later than it has any reason to be. There, no deadline applies."""
+        self._watching = False
+        self.wake()
+        if self.sent and isinstance(first := self.sent[0], Launch) and first.flight is not None:
+            values, seconds = self._durations.get(first.job.recipe, (None, 0.0))
+            expected = seconds if values == first.job.call.values else first.flight.fastest_leg()
+            if any(lane.station.process.compiling() for lane in self._depot.lanes.values()):
+                self._first_since = monotonic()
+            elif expected and monotonic() - self._first_since > max(_OVERDUE_SECONDS, _OVERDUE_FACTOR * expected):
+                first.overdue = self.spoilt = True
