@@ -14,7 +14,7 @@ NAMES = {np.dtype(code): name for name, code in DTYPES.items()}
 SAMPLES = int(os.environ.get("ABREAST_TEST_SAMPLES", 24_000)) // 48 * 48
 
 
-def evaluate(pool, expressions, width=1, declarations="", **arrays):
+def evaluate(pool, expressions, width=1, declarations="", options="", **arrays):
     """Each expression's values. `expressions` maps each to its element type, and `#` stands for the width."""
 
     def load(name):
@@ -34,7 +34,7 @@ def evaluate(pool, expressions, width=1, declarations="", **arrays):
             "}",
         ]
     )
-    program = abreast.Program(source.replace("#", "" if width == 1 else str(width)))
+    program = abreast.Program(source.replace("#", "" if width == 1 else str(width)), options)
     (size,) = {len(array) for array in arrays.values()}
     outputs = [np.zeros(size, DTYPES[element]) for element in results.values()]
     pool.run(program.evaluate, *arrays.values(), *outputs, global_size=size // width)

@@ -83,6 +83,14 @@ def test_demangling_follows_back_references():
     )
 
 
+@pytest.mark.parametrize(("options", "approximate"), [("", False), ("-cl-fast-relaxed-math", True)])
+def test_only_relaxed_math_makes_ordinary_functions_approximate(tmp_path, options, approximate):
+    pytest.importorskip("cuda.pathfinder")
+    program = abreast.Program("kernel void k(global float *f) { f[0] = sin(f[1]); }", options)
+    program.export("ptx", tmp_path / "k.ptx")
+    assert ("sin.approx" in (tmp_path / "k.ptx").read_text()) == approximate
+
+
 def test_cuda_gets_the_hardwares_own_instructions(tmp_path):
     pytest.importorskip("cuda.pathfinder")
     program = abreast.Program("""

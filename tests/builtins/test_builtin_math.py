@@ -172,6 +172,7 @@ def test_powers_over_the_whole_range_of_results(own_pool, T):
 
 def test_functions_of_an_integer(own_pool, T):
     x, n = operands(T, "int")
+    n[SAMPLES // 2 :] = np.random.default_rng(7).integers(-20, 20, SAMPLES // 2)
     table = {
         "ldexp(x, n)": (0, lambda a, b: np.ldexp(x, n)),
         "pown(x, n)": (16, lambda x, n: x ** L(n)),
@@ -281,6 +282,16 @@ def test_arithmetic_on_whole_numbers(own_pool, T):
     }
     for expression, found in evaluate(own_pool, dict.fromkeys(expected, T), 4, x=x, y=y, z=z).items():
         np.testing.assert_equal(found, expected[expression], expression)
+
+
+def test_relaxed_math_is_still_close(own_pool):
+    x, y = np.random.default_rng(8).uniform(0.1, 1.4, (2, 480)).astype(np.float32)
+    expected = {f"{name}(x)": UNARY[f"{name}(x)"][1](x) for name in ("sin", "cos", "tan", "exp", "exp10", "log")}
+    expected |= {"log2(x) + log10(y)": np.log2(x) + np.log10(y), "sincos(x, &t), t": np.cos(x)}
+    expected |= {"pow(x, y) + powr(x, y)": 2 * x**y, "pow(-x, 3) + pow(-x, 2) + pow(x - x, 0)": 1 + x**2 - x**3}
+    expressions = {f"({expression})": "float" for expression in expected}
+    found = evaluate(own_pool, expressions, 1, "float t;", "-cl-fast-relaxed-math", x=x, y=y)
+    np.testing.assert_allclose(list(found.values()), list(expected.values()), rtol=1e-4, atol=1e-4)
 
 
 def test_half_and_native_functions(own_pool):

@@ -20,7 +20,9 @@ _COMMENT = re.compile(r"//.*")
 Catalogue = dict[str, list[Template]]
 
 
-class _Instance(NamedTuple):
+class Instance(NamedTuple):
+    """A template, for one type and one address space."""
+
     name: str
     template: Template
     type: Type
@@ -41,7 +43,7 @@ def catalogue(target: str, relaxed: bool = False) -> Catalogue:
     return dict(found)
 
 
-def resolve(overload: Overload, templates: Catalogue) -> _Instance | Function | None:
+def resolve(overload: Overload, templates: Catalogue) -> Instance | Function | None:
     """What implements the overload, if anything does."""
     given = overload.parameters
     width = max((parameter.width for parameter in given), default=1)
@@ -50,7 +52,7 @@ def resolve(overload: Overload, templates: Catalogue) -> _Instance | Function | 
         if template.hidden or width not in template.widths:
             continue
         for element in template.elements:
-            instance = _Instance(overload.name, template, Type(element, width), space)
+            instance = Instance(overload.name, template, Type(element, width), space)
             wanted = [type_ for type_, _ in instance.function.parameters]
             if len(wanted) == len(given) and all(map(_accepts, wanted, given)):
                 return instance
@@ -72,14 +74,14 @@ class _Writer:
     def __init__(self, templates: Catalogue) -> None:
         self._templates = templates
         self.pieces: list[str] = []
-        self._names: dict[_Instance, str] = {}
+        self._names: dict[Instance, str] = {}
 
     def export(self, symbol: str) -> None:
         overload = demangle(symbol)
         found = overload and resolve(overload, self._templates)
         if overload is None or found is None:
             raise LookupError(f"{overload or symbol} is not a builtin")
-        if isinstance(found, _Instance):
+        if isinstance(found, Instance):
             parameters = tuple((type_, f"a{index}") for index, type_ in enumerate(overload.parameters))
             call = f"{self._write(found)}({', '.join(name for _, name in parameters)})"
             function = Function(found.function.result, parameters, f"{{ return {call}; }}")
@@ -88,7 +90,7 @@ class _Writer:
         head = _declare(f"export{symbol}", function)
         self.pieces.append(f'{head} __asm("{symbol}");\nINLINE {head} {function.body}')
 
-    def _write(self, instance: _Instance) -> str:
+    def _write(self, instance: Instance) -> str:
         if instance not in self._names:
             name = self._names[instance] = f"{instance.name}_{instance.type}_{len(self._names)}"
             function = instance.function
@@ -109,7 +111,7 @@ class _Writer:
             if templates is None or type_ is None:
                 return call[0]
             template = next(template for template in templates if template.covers(type_))
-            return self._write(_Instance(call["name"], template, type_)) + "("
+            return self._write(Instance(call["name"], template, type_)) + "("
 
         return _CALL.sub(link, _COMMENT.sub("", body))
 

@@ -33,7 +33,7 @@ _FLOAT_TRAITS = {
 }
 _ENTRY = re.compile(
     r"^#pragma for (?P<types>.*)"
-    r"|^(?P<hidden>static )?(?P<result>\w+) (?P<names>[\w|]+(?:\n +\|[\w|]+)*)\((?P<parameters>[^)]*)\) "
+    r"|^(?P<hidden>static )?(?P<result>\w+) (?P<names>[\w|]+)\((?P<parameters>[^)]*)\) "
     r"(?P<body>\{.+\}$|\{\n(?:.*\n)*?\}$)",
     re.MULTILINE,
 )
@@ -111,7 +111,7 @@ def parse(text: str) -> Iterator[tuple[str, Template]]:
             kinds = [word for word in words if word.isalpha() and word != "lanewise"]
             elements = tuple(element for kind in kinds for element in _ELEMENTS.get(kind, (kind,)))
             continue
-        for name in re.findall(r"\w+", entry["names"]):
+        for name in entry["names"].split("|"):
             parts = entry["result"], entry["parameters"], entry["body"]
             yield name, Template(elements, widths, lanewise, bool(entry["hidden"]), *parts)
 

@@ -212,9 +212,9 @@ T pow(T x, T y) {
     return y == 2 ? x * x : result;  // all the rest goes where y is this constant
 }
 
-T pown(T x, INT n) {
+static T any_whole_power(T x, int n) {
     T magnitude = power(fabs(x), n, n);
-    return n == 2 ? x * x : n & 1 ? copysign(magnitude, x) : magnitude;
+    return n & 1 ? copysign(magnitude, x) : magnitude;
 }
 
 #pragma for float lanewise

@@ -53,7 +53,7 @@ static TRUTH is_odd(T x) { return fabs(x - 2 * trunc(x * 0.5f)) == 1; }
 
 // x is mantissa_of(x) * 2**exponent_of(x), with the first in [1, 2), if it has an exponent.
 static T mantissa_of(T x) { return as(T, as(I, normalised(x)) & ~as(I, (T)INFINITY) | as(I, (T)1)); }
-static I exponent_of(T x) { return (as(I, fabs(normalised(x))) >> MANTISSA) - (fabs(x) < TINY ? (I)(BIAS + 64) : (I)BIAS); }
+static I exponent_of(T x) { return (as(I, fabs(normalised(x))) >> MANTISSA) - BIAS - (fabs(x) < TINY ? (I)64 : (I)0); }
 static T normalised(T x) { return x * (fabs(x) < TINY ? (T)0x1p64f : (T)1); }
 
 T logb(T x) { return has_exponent(x) ? to(T, to(INT, exponent_of(x))) : x == 0 ? (T)-INFINITY : fabs(x); }
@@ -62,13 +62,6 @@ INT ilogb(T x) { return to(INT, has_exponent(x) ? exponent_of(x) : x == 0 ? (I)I
 T frexp(T x, SPACE INT *exponent) {
     *exponent = to(INT, has_exponent(x) ? exponent_of(x) + 1 : (I)0);
     return has_exponent(x) ? mantissa_of(x) * 0.5f : x;
-}
-
-T ldexp(T x, INT n) {
-    // The first product is exact, so that a subnormal result is rounded once.
-    I exponent = exponent_of(x) + to(I, clamp<INT>(n, -4 * BIAS, 4 * BIAS));
-    I first = clamp<I>(exponent, 1 - BIAS, BIAS);
-    return has_exponent(x) ? mantissa_of(x) * two_to(first) * two_to(clamp<I>(exponent - first, 1 - BIAS, BIAS)) : x;
 }
 
 T acospi(T x) { return acos(x) * (S)(1 / PI); }
@@ -106,7 +99,22 @@ T lgamma_r(T x, SPACE INT *sign) {
 
 #pragma for floats lanewise
 
+T ldexp(T x, INT n) {
+    if (!RARELY(abs<int>(n) >= BIAS)) return x * two_to(n);
+    // The first product is exact, so that a subnormal result is rounded once.
+    int exponent = exponent_of(x) + clamp<int>(n, -4 * BIAS, 4 * BIAS), first = clamp<int>(exponent, 1 - BIAS, BIAS);
+    T scaled = mantissa_of(x) * two_to(first) * two_to(clamp<int>(exponent - first, 1 - BIAS, BIAS));
+    return has_exponent(x) ? scaled : x;
+}
+
 T pown(T x, INT n) {
+    if (n < 0 || n > 15) return any_whole_power(x, n);
+    // This is off by less than n ulp.
+    T square = x * x, fourth = square * square;
+    return (n & 1 ? x : 1) * (n & 2 ? square : 1) * (n & 4 ? fourth : 1) * (n & 8 ? fourth * fourth : 1);
+}
+
+static T any_whole_power(T x, int n) {
     int rest = sizeof(T) == 4 && abs<int>(n) > 1 << 24 ? n % 256 : 0;  // what a float can't hold of n
     T magnitude = pow(fabs(x), n - rest);
     if (RARELY(rest)) magnitude *= pow(fabs(x), rest);

@@ -20,7 +20,9 @@ T atomic_cmpxchg|atom_cmpxchg(SPACE T *p, T expected, T x) {
 
 #pragma for int uint long ulong float 1
 
-T atomic_xchg|atom_xchg(SPACE T *p, T x) { return as(T, __atomic_exchange_n((SPACE U *)p, as(U, x), __ATOMIC_RELAXED)); }
+T atomic_xchg|atom_xchg(SPACE T *p, T x) {
+    return as(T, __atomic_exchange_n((SPACE U *)p, as(U, x), __ATOMIC_RELAXED));
+}
 
 #pragma for integers floats
 
