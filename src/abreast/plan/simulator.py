@@ -134,7 +134,7 @@ class Simulation:
         job = next(self._numbers)
         outcome = self._jobs[job] = Outcome(load, self.now)
         unit_bytes = (load.bytes_in + load.bytes_out) * load.unit_items
-        most = max(1, int(self._host.chunk_bytes / max(unit_bytes, 1)))
+        most = max(1, int(self._host.chunk_bytes / unit_bytes)) if unit_bytes else load.items
         work = events.Work(
             kind=kind,
             start=0,
