@@ -60,7 +60,7 @@ def find(function: Function, module: Module | None = None) -> list[Site]:
     origins, escaped = _origins(function)
     sites: list[Site] = []
     for instruction in function.instructions():
-        for site in _accesses(instruction):
+        for site in accesses(instruction):
             if site.pointer.type.space not in ARRAY_SPACES:
                 continue
             found = origins.get(site.pointer.text, {_OWN})
@@ -115,7 +115,7 @@ def _origins(function: Function) -> tuple[dict[str, set[int]], set[int]]:
     return origins, {origin for leak in leaks for origin in origins.get(leak.text, ()) if origin >= 0}
 
 
-def _accesses(instruction: Instruction) -> Iterator[Site]:
+def accesses(instruction: Instruction) -> Iterator[Site]:
     opcode, operands = instruction.opcode, instruction.operands
     if opcode in ("load", "store"):
         loads = opcode == "load"

@@ -21,7 +21,8 @@ _EXPRESSIONS = CASTS | BINARY | {"getelementptr", "extractelement", "inserteleme
 _NO_RESULT = frozenset({"store", "br", "switch", "ret", "unreachable", "fence"})
 
 
-def parse(text: str) -> Module:
+def parse(text: str, only: str | None = None) -> Module:
+    """With `only`, the name of a function, all other definitions are left out."""
     module = Module()
     types = _NamedTypes(module.types)
     lines = iter(text.split("\n"))
@@ -33,6 +34,8 @@ def parse(text: str) -> Module:
             module.metadata[name] = rest
         elif line.startswith("attributes "):
             module.attributes[name.split()[1]] = rest
+        elif only and line.startswith("define ") and f" {only}(" not in line:
+            next(line for line in lines if line == "}")
         elif line.startswith(("define ", "declare ")):
             function = _function(line, lines, types)
             module.functions[function.name] = function

@@ -1,0 +1,161 @@
+"""Turns a kernel and a call into a plan: a strategy, and the footprints of any chunk."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from abreast.compiler.addresses import Access, summarise
+from abreast.compiler.unit import Signature, Unit
+from abreast.geometry import Box, Grid, Triple
+from abreast.plan import explain, groups
+from abreast.plan.call import Call, View
+from abreast.plan.costs import Costs, triple
+from abreast.plan.footprints import NOTHING, Footprint
+from abreast.plan.merge import Merge
+from abreast.plan.partition import Partition, partition
+from abreast.plan.reach import Overrun, Trace, Tracer
+from abreast.plan.strategy import Verdict, judge
+from abreast.report import Strategy
+
+_MOST_KEPT = 256  # plans of one kernel, and partitions of one plan
+_WORST_FIRST: tuple[Strategy, ...] = ("single", "merge", "split")
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """What a launch does with one array."""
+
+    parameters: tuple[int, ...]
+    read: bool
+    written: bool
+    everywhere: bool  # chunks read much the same bytes, so those of the whole launch go once to each device
+    streamed: bool  # each byte is read and written at most once, and neighbouring items touch neighbouring bytes
+    merge: Merge | None
+    obstacle: str  # why the array can't be split; empty if it can
+    checked: tuple[str, ...]  # the places of accesses that are not proved in bounds
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """How a launch is divided. Print it to see what a chunk reads and writes of each array."""
+
+    signature: Signature
+    strategy: Strategy
+    reason: str
+    grid: Grid
+    checked: tuple[int, ...]  # the sites that are not proved in bounds
+    aliased: bool  # whether two parameters share an array that is written
+    uses: tuple[Use, ...]  # one for each array
+    _costs: Costs
+    _partitions: dict[tuple[int | None, int | None], Partition] = field(default_factory=dict)
+
+    @property
+    def local_size(self) -> tuple[int, ...]:
+        return self.grid.local_size[: self.grid.dimensions]
+
+    def footprints(self, box: Box) -> tuple[Footprint, ...]:
+        """One for each array. The box holds whole work-groups, unless the kernel may be cut at any item."""
+        if 0 in box.shape:
+            return (NOTHING,) * len(self.uses)
+        return tuple([pattern.footprint(box) for pattern in self._costs.patterns])
+
+    def partition(self, max_items: int | None = None, max_bytes: int | None = None) -> Partition:
+        """Raises `ArgumentError` if the hulls of no chunk fit in `max_bytes`."""
+        if (found := self._partitions.get((max_items, max_bytes))) is None:
+            found = partition(self.signature.name, self._costs, max_items, max_bytes)
+            _keep(self._partitions, (max_items, max_bytes), found)
+        return found
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `str` says, as JSON data."""
+        return explain.as_dict(self)
+
+    def __str__(self) -> str:
+        return explain.as_text(self)
+
+    def __repr__(self) -> str:
+        return explain.as_text(self)
+
+
+class Planner:
+    """For one kernel. Threads may share it."""
+
+    def __init__(self, unit: Unit, name: str) -> None:
+        self.signature = unit.kernels[name]
+        summary = summarise(unit.ir, name)
+        self._accesses, self._scalars = summary.accesses, summary.scalars
+        self._pointers = [index for index, each in enumerate(self.signature.parameters) if each.space != "private"]
+        self._plans: dict[Hashable, Plan] = {}
+        self.written = frozenset(p for each in self._accesses if each.site.writing for p in each.site.parameters)
+
+    def plan(self, call: Call) -> Plan:
+        """Raises `ArgumentError` for a local size that the kernel can't have, or an access that surely overruns."""
+        values: Any = call.values
+        key = (
+            call.global_size,
+            call.local_size,
+            call.global_offset,
+            *[values[index] for index in self._pointers],
+            *[values[index][start:stop] for index, start, stop in self._scalars],
+        )
+        if (plan := self._plans.get(key)) is None:
+            _keep(self._plans, key, plan := self._make(call))
+        return plan
+
+    def _make(self, call: Call) -> Plan:
+        grid = groups.grid_of(self.signature, call)
+        grain = groups.grain_of(self.signature, call, grid)
+        sharers = defaultdict(list)  # the parameters of each array, and under None those that are null
+        for index in self._pointers:
+            if not isinstance(value := call.values[index], int):
+                sharers[value.array if isinstance(value, View) else None].append(index)
+        try:
+            traces = self._trace(call, grid, grain, sharers)
+        except Overrun as overrun:
+            raise explain.refusal(self.signature, call, overrun) from None
+        arrays = range(len(call.array_bytes))
+        verdicts = [judge(traces[array]) for array in arrays]
+        strategy = min((verdict.strategy for verdict in verdicts), key=_WORST_FIRST.index, default=_WORST_FIRST[-1])
+        if strategy == "single":
+            verdicts = [
+                judge(traces[array], alone=True) if verdicts[array].merge else verdicts[array] for array in arrays
+            ]
+            grain = triple([max(size, 1) for size in grid.global_size])
+        costs = Costs(grid.global_size, grain, [verdict.pattern for verdict in verdicts])
+        uses = tuple(self._use(sharers[each], traces[each], verdicts[each], costs.everywhere[each]) for each in arrays)
+        obstacles = [use.obstacle for use, verdict in zip(uses, verdicts, strict=True) if verdict.strategy == strategy]
+        reason = "different work-groups write different bytes" if strategy == "split" else obstacles[0]
+        checked = {access.site.index for trace in traces.values() for access in trace.checked}
+        checked.update(access.site.index for access in self._accesses if not access.site.parameters)
+        aliased = any(len(sharers[array]) > 1 and not self.written.isdisjoint(sharers[array]) for array in arrays)
+        return Plan(self.signature, strategy, reason, grid, tuple(sorted(checked)), aliased, uses, costs)
+
+    def _trace(
+        self, call: Call, grid: Grid, grain: Triple, sharers: dict[int | None, list[int]]
+    ) -> dict[int | None, Trace]:
+        tracer, traces = Tracer(call, grid, grain), {}
+        # Written arrays go first: they need exact results, and the others may leave rough ones behind.
+        for array in sorted(sharers, key=lambda array: self.written.isdisjoint(sharers[array])):
+            parameters = frozenset(sharers[array])
+            accesses: list[Access] = [each for each in self._accesses if each.site.parameters & parameters]
+            traces[array] = tracer.trace(accesses, parameters) if 0 not in grid.global_size else Trace([])
+        return traces
+
+    def _use(self, parameters: list[int], trace: Trace, verdict: Verdict, everywhere: bool) -> Use:
+        pattern, obstacle = verdict.pattern, ""
+        if verdict.obstacle:
+            sentence, access = verdict.obstacle
+            names = " or ".join(self.signature.parameters[p].name for p in parameters if p in access.site.parameters)
+            obstacle = sentence.replace("{name}", names, 1) + (f" ({access.site.place})" if access.site.place else "")
+        once = all(piece.is_nested() for piece in (*trace.reads, *trace.writes))
+        streamed = trace.streamed and once and verdict.strategy == "split"
+        places = tuple(dict.fromkeys(access.site.place or "an unknown line" for access in trace.checked))
+        read, written = bool(trace.reads), bool(pattern.writes)
+        return Use(tuple(parameters), read, written, everywhere, streamed, verdict.merge, obstacle, places)
+
+
+def _keep(cache: dict[Any, Any], key: Hashable, value: object) -> None:
+    if len(cache) >= _MOST_KEPT:
+        cache.clear()  # which, unlike dropping the oldest, is safe while other threads add
+    cache[key] = value
