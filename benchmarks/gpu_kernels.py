@@ -126,7 +126,8 @@ def main():
     print(f"{'geometric mean (target 1.05)':<52}{statistics.geometric_mean(ratios):8.2f}")
     print(f"\n{'SpMV (target 1.10)':<28}{'checked':>12}{'unchecked':>12}{'ratio':>8}{'OpenCL':>12}")
     matrices = {"5 a row, banded": (1 << 23, 5, 64), "32 a row, banded": (1 << 21, 32, 1024)}
-    for name, shape in (matrices | {"16 a row, scattered": (1 << 22, 16, 1 << 21)}).items():
+    matrices |= {"100 a row, banded": (1 << 19, 100, 4096), "16 a row, scattered": (1 << 22, 16, 1 << 21)}
+    for name, shape in matrices.items():
         case = sparse_product(random, *shape)
         (checked, output), (bare, bare_output) = on_abreast(gpu, case), on_abreast(gpu, case, check_bounds=False)
         theirs, expected = on_opencl(case)

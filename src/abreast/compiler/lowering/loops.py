@@ -15,7 +15,7 @@ from abreast.compiler.lowering.editing import DIVISIONS, Editor, synchronises
 
 _FAST = ".fast"
 _MOST_INSTRUCTIONS = 400  # a longer loop has enough to do between its branches, and is not worth copying
-_SHORT_INSTRUCTIONS, _UNROLLED_TURNS = 20, 8
+_SHORT_INSTRUCTIONS, _UNROLLED_TURNS = 20, 4
 _MOST_LOOPS = 256  # each takes a pass over the function
 _PURE = frozenset({"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "sext", "zext", "trunc"})
 _NEGATED = {"eq": "ne", "sge": "slt", "sgt": "sle", "uge": "ult", "ugt": "ule"}
