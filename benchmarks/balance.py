@@ -1,6 +1,6 @@
 """How well unequal devices finish together. Efficiency is a job's throughput over the sum of the devices' own.
 
-python benchmarks/balance.py [simulated | real]
+python benchmarks/balance.py [simulated | real | mixed]
 """
 
 import os
@@ -19,6 +19,10 @@ from abreast.plan.simulator import Load, Model, Simulation
 from abreast.testing import Faulty
 
 SOURCE = """
+kernel void saxpy(float a, global const float *x, global float *y) {
+    y[get_global_id(0)] += a * x[get_global_id(0)];
+}
+
 kernel void even(int rounds, global uint *out) {
     size_t i = get_global_id(1) * 1024 + get_global_id(0);
     uint x = i;
@@ -73,7 +77,7 @@ def one_chunk_seconds(jobs: int = 1000) -> float:
     return (time.process_time() - started) / jobs
 
 
-def real() -> None:
+def real(fast_seconds: float = 1.5) -> None:
     print("Two CPU workers, one slowed 3 times")
     print("kernel      fast alone  slow alone  together  efficiency  equal split")
     program, out = abreast.Program(SOURCE), np.zeros((SIDE, SIDE), np.uint32)
@@ -92,7 +96,7 @@ def real() -> None:
 
             for pool in (fast, slow, both):
                 seconds(pool, 100)
-            rounds = int(500 * 1.5 / seconds(fast, 500))
+            rounds = int(500 * fast_seconds / seconds(fast, 500))
             trials = [[seconds(pool, rounds) for pool in (fast, slow, both)] for _ in range(3)]
             alone, slowed, together = map(statistics.median, zip(*trials, strict=True))
             ideal = 1 / (1 / alone + 1 / slowed)
@@ -111,6 +115,35 @@ def real() -> None:
             )
 
 
+def mixed() -> None:
+    if not any(device.kind == "gpu" and not device.problem for device in abreast.devices()):
+        print("GPU and CPU together: skipped, since there is no GPU")
+        return
+    print("GPU and CPU together, in ms: a kernel's second run, and the median of its next eight")
+    print("work                  gpu alone  cpu alone  second run   together  over the better  chunks")
+    program, image = abreast.Program(SOURCE), np.zeros((SIDE, SIDE), np.uint32)
+    cases = {
+        "even": (program.even, (20_000, image), (SIDE, SIDE)),
+        "mandelbrot": (program.mandelbrot, (5_000, image), (SIDE, SIDE)),
+    }
+    for power in 18, 22, 26:
+        arrays = np.ones((2, 1 << power), np.float32)
+        cases[f"saxpy 2^{power}"] = program.saxpy, (2, *arrays), (1 << power,)
+        cases[f"saxpy 2^{power} shared"] = program.saxpy, (2, *abreast.share(arrays)), (1 << power,)
+    with abreast.Pool(["gpu", "cpu"]) as pool:
+        for name, (kernel, args, size) in cases.items():
+            both, gpu, cpu = (
+                [pool.run(kernel, *args, global_size=size, devices=devices) for _ in range(runs)]
+                for devices, runs in ((None, 10), ("gpu", 6), ("cpu", 4))
+            )
+            together, *alone = (statistics.median(each.seconds for each in runs[2:]) * 1e3 for runs in (both, gpu, cpu))
+            print(
+                f"{name:20} {alone[0]:10.2f} {alone[1]:10.2f} {both[1].seconds * 1e3:11.2f} {together:10.2f}"
+                f" {together / min(alone):16.3f}  {[share.chunks for share in both[-1].shares]}",
+                flush=True,
+            )
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("simulated", "real"):
-        {"simulated": simulated, "real": real}[part]()
+    for part in sys.argv[1:] or ("simulated", "real", "mixed"):
+        {"simulated": simulated, "real": real, "mixed": mixed}[part]()

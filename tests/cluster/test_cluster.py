@@ -284,9 +284,9 @@ def test_a_cluster_with_no_usable_node_is_refused(client):
 
 
 def test_data_can_go_by_way_of_the_scheduler(client):
-    with Client(client.scheduler.address, direct_to_workers=False, set_as_default=False) as remote:
-        with ClusterPool(remote, "cpu") as pool:
-            check_saxpy(pool, max_chunk=N // 4)
+    remote = Client(client.scheduler.address, direct_to_workers=False, set_as_default=False)
+    with remote, ClusterPool(remote, "cpu") as pool:
+        check_saxpy(pool, max_chunk=N // 4)
 
 
 def run_and_signal(pool, pid, number):

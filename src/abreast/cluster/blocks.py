@@ -53,9 +53,9 @@ def map_blocks(plugin: str, kernel: Launchable, args: tuple[Any, ...], size: Any
         raise ArgumentError(f"{kernel.name}: map_blocks needs a Dask array that the kernel writes, and there is none.")
     others = tuple(None if place in arrays else arg for place, arg in enumerate(args))
     launch = _Launch(plugin, kernel, others, {at: each.ndim for at, each in arrays.items()}, outputs, size, keywords)
-    _rehearse(launch, list(arrays.values()))
-
     padded = _aligned(kernel, arrays, arrays[outputs[0]])
+    _rehearse(launch, list(padded.values()))
+
     # As one key of the graph, large NumPy arguments go once to each node and not with each task.
     shared = dask.delayed(launch, pure=False, traverse=False)
     first = padded[outputs[0]]

@@ -40,12 +40,12 @@ class Cargo:
 
     def __init__(self, job: JobState) -> None:
         self._job, self._plan = job, job.recipe.plan
-        self._whole = self._plan.footprints(job.recipe.whole)
+        self._whole = self._plan.footprints(job.recipe.whole) if job.recipe.whole.items else ()
         self._originals: dict[int, HostArray] = {}
         self._lock = threading.Lock()
         self.held: dict[int, Region] = {
             index: footprint.reads
-            for index, (use, footprint) in enumerate(zip(self._plan.uses, self._whole, strict=True))
+            for index, (use, footprint) in enumerate(zip(self._plan.uses, self._whole, strict=False))
             if use.everywhere and not use.written and regions.nbytes(footprint.reads) > _HELD_FROM_BYTES
         }
 
