@@ -14,7 +14,7 @@ def test_a_report_prints_as_a_short_table(report, hostile):
         "  cuda:0    75%  3,000       3  3 MiB  1 MiB   900 ms",
         "  cpu #1    25%  1,000       1  2 KiB  100 B  12.5 ms",
         "  cpu #2     0%      0       0    0 B    0 B      0 s",
-        f"Incident on cpu (crash): killed at {hostile}:3",
+        f"Incident (crash): killed at {hostile}:3",
         f"Why merge: y is scattered at {hostile}:3",
         f"Limited by the link (75% of the time). {report.bottleneck.advice}",
     ]

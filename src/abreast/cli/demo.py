@@ -73,10 +73,13 @@ def _measure(pool: abreast.Pool, work: Workload, team: list[str]) -> tuple[abrea
         return report, result
 
     rows = max(1, len(work.expected) // _GROWTH**7)
-    run(rows)  # compiles
-    while rows < len(work.expected) and run(rows)[0].seconds < _LONG_ENOUGH:
-        rows = min(rows * _GROWTH, len(work.expected))
-    return min((run(rows) for _ in range(_TIMED_RUNS)), key=lambda outcome: outcome[0].seconds)
+    outcomes: list[tuple[abreast.Report, Array]] = []
+    while len(outcomes) < _TIMED_RUNS:
+        outcomes.append(run(rows))
+        # One quick job is reason to grow. One slow job is no reason to stop, since it may have had to compile.
+        if outcomes[-1][0].seconds < _LONG_ENOUGH and rows < len(work.expected):
+            rows, outcomes = min(rows * _GROWTH, len(work.expected)), []
+    return min(outcomes, key=lambda outcome: outcome[0].seconds)
 
 
 def _speed(work: Workload, speed: float) -> str:

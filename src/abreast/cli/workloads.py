@@ -43,8 +43,8 @@ def _timed(work: Callable[[], Array], units: int) -> tuple[Array, float]:
 def black_scholes() -> Workload:
     count, rate, volatility = 1 << 24, 0.02, 0.3
     data = np.random.default_rng(0).random((3, count), np.float32)
-    data *= [[25], [99], [9.75]]
-    data += [[5], [1], [0.25]]
+    data *= [[25.0], [99.0], [9.75]]
+    data += [[5.0], [1.0], [0.25]]
 
     def normal_cdf(x: Array) -> Array:
         t = 1 / (1 + 0.2316419 * np.abs(x))

@@ -80,16 +80,15 @@ class _Timeline:
                     f'<canvas data-bars="{" ".join(map(str, self._bars(spans)))}"></canvas>'
                     f"<small>{units.percent(covered(spans), self.seconds)}</small></div>\n"
                 )
-        marks = (
+        marks = "".join(
             f'<mark data-tick="{self._tick(incident.time)}" title="{escape(incident.message)}">'
             f"<b>{number}. {escape(incident.kind)}</b></mark>"
             for number, incident in enumerate(report.incidents, 1)
             if incident.share == index
         )
-        return (
-            f"<section><h2>{escape(name)} <small>{facts}</small></h2>\n"
-            f'{"".join(rows)}<div class="marks">{"".join(marks)}</div></section>\n'
-        )
+        if marks:
+            rows.append(f'<div class="row"><span>incidents</span><div class="marks">{marks}</div></div>\n')
+        return f"<section><h2>{escape(name)} <small>{facts}</small></h2>\n{''.join(rows)}</section>\n"
 
     def _tick(self, time: float) -> int:
         return round((time - self.start) / self.seconds * _TICKS)

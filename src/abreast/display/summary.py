@@ -39,7 +39,7 @@ def worker_names(report: Report) -> list[str]:
 
 
 def describe(incident: Incident) -> str:
-    return f"Incident on {incident.device} ({incident.kind}): {incident.message}"
+    return f"Incident ({incident.kind}): {incident.message}"
 
 
 def notes(report: Report) -> list[str]:
