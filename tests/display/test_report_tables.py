@@ -27,8 +27,8 @@ def test_a_notebook_gets_a_table_in_which_text_stays_text(report, hostile):
     assert html.unescape(report._repr_html_()).count(hostile) == 2
 
 
-def one_device(*spans, device="cuda:0", seconds=1.0, **fields):
-    share = Share(device, 10, 1, spans=[Span(*span) for span in spans])
+def one_device(*spans, device="cuda:0", seconds=1.0, moved=0, **fields):
+    share = Share(device, 10, 1, moved, spans=[Span(*span) for span in spans])
     return Report("k", "split", "", (1,), [share], seconds=seconds, **fields)
 
 
@@ -39,6 +39,9 @@ def one_device(*spans, device="cuda:0", seconds=1.0, **fields):
         (one_device(("upload", 0, 0.9), ("kernel", 0, 0.6), device="cpu"), "host copies", "abreast.empty"),
         (one_device(("stage", 0, 0.9), ("upload", 0.5, 1)), "host copies", "abreast.empty"),
         (one_device(*[("stage", 0, 0.3)] * 16, ("kernel", 0.1, 1)), "kernel", "faster kernel"),
+        (one_device(("kernel", 0, 1), moved=50e9), "link", "pool.put"),
+        (one_device(("kernel", 0, 1), moved=1e9), "kernel", "faster kernel"),
+        (one_device(("kernel", 0, 1), ("upload", 0, 0.4), moved=20e9), "kernel", "faster kernel"),
         (one_device(("load", 0, 0.8), ("kernel", 0.8, 1)), "launch cost", "compiling"),
         (one_device(("kernel", 0.8, 1)), "launch cost", "more work"),
         (one_device(("kernel", 0, 90e-6), seconds=100e-6), "launch cost", "more work"),

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from abreast.display import units
 
 if TYPE_CHECKING:
-    from abreast.report import Activity, Report, Span
+    from abreast.report import Activity, Report, Share, Span
 
 Kind = Literal["link", "host copies", "kernel", "launch cost", "checks", "incidents"]
 
 # A copy or kernel that is over this soon spent its time on being started.
 _LATENCY = 200e-6
+_SLOWEST_LINK, _FASTEST_LINK = 10e9, 1e12  # bytes a second
 _KINDS: dict[Activity, Kind] = {
     "load": "launch cost",
     "stage": "host copies",
@@ -48,17 +49,27 @@ def covered(spans: Iterable[Span]) -> float:
     return seconds
 
 
+def _seconds_of(share: Share) -> dict[Kind, float]:
+    def spent(*kinds: Kind) -> float:
+        return covered(span for span in share.spans if _KINDS[span.activity] in kinds)
+
+    seconds = {kind: spent(kind) for kind in _KINDS.values()}
+    moved = share.bytes_in + share.bytes_out
+    if share.device.endswith("cpu"):
+        seconds["host copies"], seconds["link"] = spent("host copies", "link"), 0
+    elif "cuda" in share.device and _FASTEST_LINK * seconds["link"] < moved > _SLOWEST_LINK * seconds["kernel"]:
+        # No copy moved these bytes: the kernel reached them in host memory, as fast as a link goes.
+        seconds["link"], seconds["kernel"] = spent("link", "kernel"), 0
+    return seconds
+
+
 def find_bottleneck(report: Report) -> Bottleneck:
     # A device counts by the work that it did: the limit of one that did a hundredth is not the job's.
     items = sum(share.items for share in report.shares)
     seconds: dict[Kind, float] = defaultdict(float)
     for share in report.shares:
-        spans: dict[Kind, list[Span]] = defaultdict(list)
-        for span in share.spans:
-            kind = _KINDS[span.activity]
-            spans["host copies" if kind == "link" and share.device.endswith("cpu") else kind].append(span)
-        for kind, alike in spans.items():
-            seconds[kind] += covered(alike) * (share.items / items if items else 1 / len(report.shares))
+        for kind, spent in _seconds_of(share).items():
+            seconds[kind] += spent * (share.items / items if items else 1 / len(report.shares))
     everything = [span for share in report.shares for span in share.spans]
     seconds["incidents" if report.incidents else "launch cost"] += max(0.0, report.seconds - covered(everything))
 
