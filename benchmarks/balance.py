@@ -119,11 +119,11 @@ def mixed() -> None:
     if not any(device.kind == "gpu" and not device.problem for device in abreast.devices()):
         print("GPU and CPU together: skipped, since there is no GPU")
         return
-    print("GPU and CPU together, in ms: a kernel's second run, and the median of its next eight")
+    print("GPU and CPU together, in ms: a kernel's second run, and the median from then on")
     print("work                  gpu alone  cpu alone  second run   together  over the better  chunks")
     program, image = abreast.Program(SOURCE), np.zeros((SIDE, SIDE), np.uint32)
     cases = {
-        "even": (program.even, (20_000, image), (SIDE, SIDE)),
+        "even": (program.even, (10_000, image), (SIDE, SIDE)),
         "mandelbrot": (program.mandelbrot, (5_000, image), (SIDE, SIDE)),
     }
     for power in 18, 22, 26:
@@ -132,11 +132,12 @@ def mixed() -> None:
         cases[f"saxpy 2^{power} shared"] = program.saxpy, (2, *abreast.share(arrays)), (1 << power,)
     with abreast.Pool(["gpu", "cpu"]) as pool:
         for name, (kernel, args, size) in cases.items():
-            both, gpu, cpu = (
-                [pool.run(kernel, *args, global_size=size, devices=devices) for _ in range(runs)]
-                for devices, runs in ((None, 10), ("gpu", 6), ("cpu", 4))
-            )
-            together, *alone = (statistics.median(each.seconds for each in runs[2:]) * 1e3 for runs in (both, gpu, cpu))
+            both, gpu, cpu = [], [], []
+            for turn in range(14):  # in turns, so that the machine's drift hits all alike
+                both.append(pool.run(kernel, *args, global_size=size))
+                for runs, device in ((gpu, "gpu"), (cpu, "cpu")) if turn % 2 else ():
+                    runs.append(pool.run(kernel, *args, global_size=size, devices=device))
+            together, *alone = (statistics.median(each.seconds for each in runs[1:]) * 1e3 for runs in (both, gpu, cpu))
             print(
                 f"{name:20} {alone[0]:10.2f} {alone[1]:10.2f} {both[1].seconds * 1e3:11.2f} {together:10.2f}"
                 f" {together / min(alone):16.3f}  {[share.chunks for share in both[-1].shares]}",

@@ -68,6 +68,12 @@ def test_a_cpu_that_only_takes_memory_bandwidth_is_left_out_but_retried():
     assert 2 <= sum(helped[1:]) <= 5
 
 
+def test_a_worker_that_is_slow_to_start_is_left_its_part():
+    simulation = Simulation([Model.cpu(1), Model(1, width=2048, link=1e9)])
+    outcome = simulation.run(lasting(1, 1 << 20, cost=hump, setup_bytes=10**7))
+    assert outcome.seconds < 0.55
+
+
 def test_a_device_that_has_recovered_gets_its_share_again():
     simulation = Simulation([Model.cpu(1), Model.cpu(1e-3)])
     load = lasting(0.01, 64, unit_items=8)

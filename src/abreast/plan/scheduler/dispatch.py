@@ -155,7 +155,7 @@ def _start_chunks(state: State, job: Job, now: float) -> bool:
         job.team, job.started = choose_team(job, list(offers.values())), now
     team = job.team or Team.ALL
     members = [offer for worker, offer in offers.items() if team.has(worker.traits.hosted)] or list(offers.values())
-    division = divide(job, members)
+    division = divide(job, members, [worker for worker in able if worker not in offers])
 
     # Probes go first, so that every worker gets one, and the CPU's before a GPU's can take all that there is.
     for worker in sorted(free, key=lambda worker: (worker in offers, not worker.traits.hosted)):

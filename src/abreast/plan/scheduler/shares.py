@@ -9,6 +9,7 @@ from abreast.plan.scheduler.speeds import Speed
 from abreast.plan.scheduler.state import Job, Worker
 from abreast.plan.scheduler.teams import Team
 
+_MOST_SPURT = 3  # times its usual rate that a worker is trusted to keep up, since a cheap stretch may end anywhere
 _SHORTEST_UNIT = 1e-15  # seconds; a clock too coarse to time a chunk must not make a rate infinite
 
 
@@ -28,15 +29,20 @@ class Offer(Struct, eq=False):
 class Division(Struct):
     offers: list[Offer]  # of those that take part
     seconds: float  # until all have finished
+    everyone: list[Offer]  # also of those that would take part if the rest of the job proved dearer
+    unmeasured: list[Worker]
 
     def share(self, offer: Offer) -> float:
         return offer.rate * (self.seconds - offer.begins)
 
     def usual_fraction(self, offer: Offer) -> float:
-        """A low estimate. While cheap items keep every device waiting for the host, only kernel times differ."""
-        overall = offer.usual_rate / sum(other.usual_rate for other in self.offers)
-        computing = offer.kernel_rate / sum(other.kernel_rate for other in self.offers)
-        return min(overall, max(computing, overall / 4))
+        """A low estimate of the worker's part in such a job."""
+        overall = offer.usual_rate / sum(other.usual_rate for other in self.everyone)
+        # While cheap items keep every device waiting for the host, only kernel times tell them apart.
+        computing = offer.kernel_rate / sum(other.kernel_rate for other in self.everyone)
+        equals = sum(offer.worker.traits.hosted or not other.traits.hosted for other in self.unmeasured)
+        fraction = min(overall, max(computing, overall / 4))
+        return fraction / (1 + equals * fraction)
 
 
 def make_offer(job: Job, worker: Worker, speed: Speed, now: float) -> Offer:
@@ -48,16 +54,15 @@ def make_offer(job: Job, worker: Worker, speed: Speed, now: float) -> Offer:
     used = min(1.0, (work.stop - work.start) / fill)
     usual = job.usual_speed(worker) or speed
     usual_rate, kernel_rate = used / _unit_seconds(job, usual), used / max(usual.compute, _SHORTEST_UNIT)
-    return Offer(
-        worker, speed, used / unit_seconds, usual_rate, kernel_rate, fill, begins, begins + fill * unit_seconds
-    )
+    rate = min(used / unit_seconds, _MOST_SPURT * usual_rate)
+    return Offer(worker, speed, rate, usual_rate, kernel_rate, fill, begins, begins + fill * unit_seconds)
 
 
 def _unit_seconds(job: Job, speed: Speed) -> float:
     return max((speed.compute + speed.moving) * job.work.unit_items, _SHORTEST_UNIT)
 
 
-def divide(job: Job, offers: list[Offer]) -> Division:
+def divide(job: Job, offers: list[Offer], unmeasured: list[Worker]) -> Division:
     """Adds workers in the order in which they could finish anything, for as long as that ends the lane sooner."""
     work = job.work
     units = work.stop - job.next + (len(job.lane.jobs) - 1) * (work.stop - work.start)
@@ -67,12 +72,12 @@ def divide(job: Job, offers: list[Offer]) -> Division:
         if offer.earliest >= seconds:
             break
         if units <= min(offer.fill, work.stop - job.next):
-            return Division([offer], offer.earliest)
+            return Division([offer], offer.earliest, offers, unmeasured)
         taken.append(offer)
         rate += offer.rate
         head_start += offer.rate * offer.begins
         seconds = max((units + head_start) / rate, offer.earliest)
-    return Division(taken, seconds)
+    return Division(taken, seconds, offers, unmeasured)
 
 
 def choose_team(job: Job, offers: list[Offer]) -> Team | None:

@@ -16,6 +16,7 @@ TURN_SECONDS = 0.025
 _GROWTH = 8  # times the largest chunk measured
 _SHARE_PARTS = 4  # a chunk is at most this fraction of what its worker has left to do
 _JOB_PARTS = 24  # and of all that it does, since the job's cost may lie in a few of its units
+_ALONE = 0.95  # a worker that does more of a job than this has nobody to keep in step with
 _CPU_HANDICAP = 1000  # how much slower than a GPU a CPU is taken to be, until it is measured
 
 
@@ -37,13 +38,13 @@ def has_room(job: Job, worker: Worker) -> bool:
 def is_early(job: Job, offer: Offer, division: Division) -> bool:
     """Whether to wait and see before binding more of a shared job to a worker, which may prove to be the wrong one."""
     worker, speed = offer.worker, offer.speed
-    if len(division.offers) == 1 or len(worker.queue) < 2:
+    if len(worker.queue) < 2 or (fraction := division.usual_fraction(offer)) > _ALONE:
         return False
     if speed.compute > speed.moving and worker.backlog > division.seconds / 8:
         return True  # its kernels already run end to end
     bound = sum(attempt.stop - attempt.start for attempt in worker.queue if attempt.job is job)
     total = (job.work.stop - job.work.start) * len(job.lane.jobs)
-    return len(worker.queue) > 2 and bound > division.usual_fraction(offer) * total / 8
+    return len(worker.queue) > 2 and bound > fraction * total / 8
 
 
 def probe_units(job: Job, worker: Worker, able: list[Worker]) -> int:
@@ -65,15 +66,13 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     part = job.parts.get(worker.id)
     # The first chunks are short: nothing overlaps their upload, and the speed was measured on another job.
     ramp = 4 if part is None else 2 if part.chunks == 1 else 1
-    rate = min(offer.rate, 4 * offer.usual_rate)  # a cheap stretch may end anywhere
-    fixed_units = min(rate, offer.usual_rate, _pooled_rate(job, division)) * (
-        traits.overhead + work.chunk_bytes / traits.bandwidth
-    )
 
-    units = rate * turn_seconds(job, traits) / ramp
-    if len(division.offers) > 1:
+    units = offer.rate * turn_seconds(job, traits) / ramp
+    if (fraction := division.usual_fraction(offer)) < _ALONE:
         behind = total * (len(job.lane.jobs) - 1)
-        usual = division.usual_fraction(offer) * min((left + behind) / _SHARE_PARTS, (total + behind) / _JOB_PARTS)
+        usual = fraction * min((left + behind) / _SHARE_PARTS, (total + behind) / _JOB_PARTS)
+        slowest = min(offer.rate, offer.usual_rate, _pooled_rate(job, division))
+        fixed_units = slowest * (traits.overhead + work.chunk_bytes / traits.bandwidth)
         balanced = min(share / _SHARE_PARTS, usual)
         # The tail costs time in proportion to its chunks' size, and the host in proportion to their number.
         units = min(units, max(balanced, fixed_units * max(4, len(division.offers))))
@@ -95,7 +94,7 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
 
 def _pooled_rate(job: Job, division: Division) -> float:
     """Units a second of all workers together. One that seems faster than this has only met cheap units."""
-    speeds = [job.usual_speed(offer.worker) or offer.speed for offer in division.offers]
+    speeds = [job.usual_speed(offer.worker) or offer.speed for offer in division.everyone]
     seconds = sum(speed.seconds for speed in speeds) * job.work.unit_items
     return len(speeds) * sum(speed.items for speed in speeds) / seconds if seconds else inf
 
