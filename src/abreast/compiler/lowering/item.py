@@ -109,7 +109,7 @@ class _Faults(list[Fault]):
 
 
 def _extract(unit: Unit, name: str) -> Editor:
-    """The kernel alone in its module, less what only an optimiser that trusts it could use."""
+    """The kernel alone in its module. Where its behaviour is undefined it returns, rather than run wild."""
     module = ir.parse(llvm.substitute(unit.ir, _PORTABLE))
     function = next(each for each in module.functions.values() if each.blocks and symbol(each.name) == name)
     module.functions = {key: each for key, each in module.functions.items() if not each.blocks}
