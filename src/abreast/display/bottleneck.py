@@ -55,10 +55,11 @@ def _seconds_of(share: Share) -> dict[Kind, float]:
 
     seconds = {kind: spent(kind) for kind in _KINDS.values()}
     moved = share.bytes_in + share.bytes_out
+    was_copied = moved <= _FASTEST_LINK * seconds["link"]
     if share.device.endswith("cpu"):
         seconds["host copies"], seconds["link"] = spent("host copies", "link"), 0
-    elif "cuda" in share.device and _FASTEST_LINK * seconds["link"] < moved > _SLOWEST_LINK * seconds["kernel"]:
-        # No copy moved these bytes: the kernel reached them in host memory, as fast as a link goes.
+    elif "cuda" in share.device and not was_copied and moved > _SLOWEST_LINK * seconds["kernel"]:
+        # The kernel reached these bytes in host memory, and as fast as a link goes.
         seconds["link"], seconds["kernel"] = spent("link", "kernel"), 0
     return seconds
 
