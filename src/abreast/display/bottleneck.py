@@ -87,7 +87,7 @@ def _advice(report: Report, kind: Kind, was_loading: bool) -> str:
         case "link":
             return "Keep arrays on the devices between launches (pool.put), or use narrower types."
         case "host copies":
-            return "Arrays made by abreast.empty, zeros or share need no staging copy."
+            return "Use abreast.empty or share for inputs and outputs, and pool.put for arrays updated in place."
         case "kernel" if report.strategy == "single" and len(report.shares) > 1:
             return "It ran on one device; a kernel that can be split would use them all."
         case "kernel":
