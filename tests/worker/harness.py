@@ -12,12 +12,13 @@ from subprocess import PIPE
 import numpy as np
 from msgspec import json
 
+from abreast import children
 from abreast.channel import Channel
 from abreast.compiler.frontend import compile_source
 from abreast.compiler.unit import Variant
 from abreast.geometry import Block, Box, Grid
 from abreast.protocol import Allocate, Batch, Copy, Device, Done, Launch, Load, Map, Opened, Pointer, Release, Setup
-from abreast.runtime import children, discovery
+from abreast.runtime import discovery
 
 PATIENCE = 120
 ENDLESS = "kernel void k(volatile global uint *x) { while (!x[0]) x[1]++; }"

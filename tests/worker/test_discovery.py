@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from abreast import children
 from abreast.errors import ArgumentError, DeviceError, DeviceWarning
 from abreast.protocol import Device
-from abreast.runtime import children, discovery
+from abreast.runtime import discovery
 from abreast.testing import Faulty
 
 DRIVERS = {
@@ -166,8 +167,8 @@ def test_listing_loads_no_driver_and_ignores_modules_beside_the_script(tmp_path)
 
 
 def test_children_import_this_abreast_wherever_it_was_found(tmp_path):
-    (tmp_path / "abreast").symlink_to(Path(children.__file__).parents[1])
+    (tmp_path / "abreast").symlink_to(Path(children.__file__).parent)
     (tmp_path / "where.py").write_text("import abreast; print(abreast.__file__)")
-    script = "from abreast.runtime import children; import os; os.chdir('/'); children.start('where').wait()"
+    script = "from abreast import children; import os; os.chdir('/'); children.start('where').wait()"
     output = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True).stdout
     assert os.fsdecode(output).strip() == str(tmp_path / "abreast/__init__.py")

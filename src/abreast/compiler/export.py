@@ -1,6 +1,5 @@
 """Writes a program as IL that can be launched without abreast, with its calling convention beside it."""
 
-import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import get_args
 
 import msgspec
 
+from abreast import children
 from abreast.compiler import clang, convention, files
 from abreast.compiler.convention import Target
 from abreast.compiler.unit import Unit
@@ -38,10 +38,9 @@ def description_of(path: Path) -> Path:
 
 def _generate_in_child(unit: Unit, target: str, arch: str | None) -> tuple[bytes, str | None]:
     """LLVM aborts the process when code generation fails."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    command, environment = children.command(__name__), children.environment()
     request = msgspec.msgpack.encode((unit, target, arch))
     try:
-        command = [sys.executable, "-P", "-m", __name__]
         answer = clang.run_confined(command, request, budget=_CODE_GENERATION, environment=environment)
     except CompileError as error:
         raise CompileError(f"cannot export to {target}: {error}") from None

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from msgspec import DecodeError, json
 
+from abreast import children
 from abreast.errors import ArgumentError, DeviceError, DeviceWarning
 from abreast.protocol import Device, Misbehaviour
-from abreast.runtime import children
 from abreast.testing import Faulty
 
 Choice = str | Device | Faulty

@@ -13,11 +13,11 @@ from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
+from abreast import children
 from abreast.channel import Channel
 from abreast.compiler.unit import Unit, Variant
 from abreast.protocol import Batch, Done, Failure, Limits, Load, Map, Opened, Release, Setup, Step, Unload
 from abreast.report import IncidentKind
-from abreast.runtime import children
 from abreast.runtime.loop import Loop, Promise
 from abreast.runtime.segments import Segment
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_HOME = str(Path(__file__).absolute().parents[2])
+_HOME = str(Path(__file__).absolute().parents[1])
 
 
 def start(
@@ -18,14 +18,22 @@ def start(
 
     The child has a session of its own, so that Ctrl-C does not reach it.
     """
-    environment = {
+    variables = {**environment(), **(env or {})}
+    return subprocess.Popen(
+        command(module, *arguments), env=variables, stdin=subprocess.DEVNULL, start_new_session=True, **options
+    )
+
+
+def command(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def environment() -> dict[str, str]:
+    return {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(_search_path()),
         "OPENBLAS_NUM_THREADS": "1",  # Else importing NumPy starts a thread for each core.
-        **(env or {}),
     }
-    command = [sys.executable, "-P", "-m", module, *arguments]
-    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True, **options)
 
 
 def _search_path() -> list[str]:
