@@ -34,6 +34,7 @@ class Author:
         self.barriers = self.grouped and self.random.random() < 0.8
         self.dimensions = self.random.choice([1, 1, 2, 3])
         self.layout = self.random.choice(["g * 4 + {}", "g + {} * n", "n - 1 - g + {} * n"])
+        self.packs_quads = self.random.random() < 0.5
         self.names = 0
 
     def pick(self, *choices):
@@ -125,7 +126,7 @@ class Author:
         return self.pick(
             *[lambda: f"{self.pick(*'abcd')} {self.pick('=', '+=', '^=')} {value()};"] * 5,
             lambda: f"{self.pick('out', 'out', 'bytes')}[{slot()}] {self.pick('=', '+=')} {value()};",
-            lambda: f"quads[{self.pick('g', slot)}] = v;",
+            lambda: f"quads[{'g' if self.packs_quads else slot()}] = v;",
             lambda: f"{self.pick('p', 'p', 'small')}[{self.pick(value, self.uniform(context))} % 8] = {value()};",
             lambda: f"w = w * {self.pick('6364136223846793005ul', '3')} + {value()};",
             lambda: f"f = {self.pick('f * 0.5f +', 'floor(f * 0.25f) -')} (float)({value()} % 11);",

@@ -35,6 +35,8 @@ class Generated:
 def generate(item: Item, gang: Gang, processor: Processor) -> Generated:
     module = ir.parse(item.ir)
     editor, memory = Editor(module, module.functions.pop(FUNCTION), "%address"), scratch.Scratch(gang.width)
+    if gang.width > 1 and not ir.Flow(editor.function).reducible:
+        return generate(item, Gang(1, gang.axis), processor)
     strides: dict[str, Stride] = {f"%position.{gang.axis}": 1, f"%local_id.{gang.axis}": 1, scratch.LANE.text: 1}
     _place_addresses(editor, item, gang, memory, strides)
     found = regions.split(module, editor.function, memory, strides)
@@ -47,7 +49,7 @@ def generate(item: Item, gang: Gang, processor: Processor) -> Generated:
     text += driver.RECORD + driver.write(item.convention, gang, memory.nbytes, found, processor.attributes)
     built = machine.run_passes(text, processor, _TIDYING)
     if gang.width == 1:
-        machine.optimise(built, processor)
+        machine.optimise(built, processor, vectorise=True)
     return Generated(built, processor, gang, memory.nbytes, len(found) > 1)
 
 

@@ -24,6 +24,8 @@ class Guesses:
 
     def _guess(self, instruction: ir.Instruction) -> Stride:
         opcode, operands = instruction.opcode, instruction.operands
+        if opcode == "alloca":  # as if interleaved, so that one index for all means one access for all
+            return 0
         if opcode == "phi":  # A loop is taken to keep the stride that it starts with.
             operands = [each for each in operands if each.text in self._guessed or self._proved(each) is not None]
         strides = [self.stride(each) for each in (operands[1:] if opcode == "select" else operands)]

@@ -1,5 +1,7 @@
 """Has LLVM optimise one work-item's code, with its ids as parameters, and judges how many lanes suit it."""
 
+from dataclasses import replace
+
 from abreast.compiler import ir, lowering
 from abreast.compiler.frame import Convention
 from abreast.compiler.lowering import llvm
@@ -23,7 +25,19 @@ _FAST_MATH = frozenset({"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn"
 
 def prepare(key: str, unit: Unit, name: str, variant: Variant, processor: Processor) -> Item:
     target = lowering.Target("cpu", processor.triple, str(machine.target_machine(processor).target_data))
-    lowered = lowering.lower(unit, name, variant, target)
+    editor, convention = _optimise(lowering.lower(unit, name, variant, target), processor)
+    width = widest(editor.function, processor)
+    if width == 1 and variant.checked and ir.Flow(editor.function).loops:
+        # In a gang, lanes would part between the two versions of a loop, and its checks cost little anyway.
+        editor, convention = _optimise(
+            lowering.lower(unit, name, variant, replace(target, hoists_checks=True)), processor
+        )
+    private.expand_copies(editor)
+    text = str(machine.run_passes(editor.text(), processor, ("always_inliner", *CANONICAL)))
+    return Item(key, text, convention, processor.lanes, width)
+
+
+def _optimise(lowered: lowering.Lowered, processor: Processor) -> tuple[Editor, Convention]:
     module = ir.parse(lowered.ir)
     function = module.functions[FUNCTION]
     _name_fields(function, lowered.convention)
@@ -38,10 +52,7 @@ def prepare(key: str, unit: Unit, name: str, variant: Variant, processor: Proces
     module = ir.parse(str(optimised))
     editor = Editor(module, module.functions[FUNCTION])
     editor.rewrite(lambda each: each.callee.startswith(_HINTS))
-    private.expand_copies(editor)
-    text = str(machine.run_passes(editor.text(), processor, ("always_inliner", *CANONICAL)))
-    width = widest(module.functions[FUNCTION], processor.lanes)
-    return Item(key, text, lowered.convention, processor.lanes, width)
+    return editor, lowered.convention
 
 
 def _name_fields(function: ir.Function, convention: Convention) -> None:

@@ -23,6 +23,10 @@ class Processor:
         return 16 if self.has_mask_registers else 8 if "avx2" in self.features else 4
 
     @property
+    def registers(self) -> int:
+        return 16 if self.triple.startswith("x86") and not self.has_mask_registers else 32
+
+    @property
     def has_mask_registers(self) -> bool:
         """With them come scatters, and masked access to bytes."""
         return {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= self.features

@@ -18,7 +18,6 @@ from abreast.compiler.targets.host.writer import POINTER, poison, zero
 from abreast.compiler.uniformity import Stride
 
 _OWNED = frozenset({LOCAL_MEMORY, BASE.text})
-_WIDEST_GAP = 3  # elements between those of two lanes, beyond which a wide access mostly moves what nobody wants
 
 
 class Memory:
@@ -39,7 +38,7 @@ class Memory:
         stride, likely = lanes.stride(pointer), self._likely_stride(pointer)
         if stride is not None:
             return access.strided(pointer, stride)
-        if likely is None or not (access.is_dense(likely) or (likely == 0 and kind is _Load)):
+        if likely is None or not (pointers.is_dense(likely, type) or (likely == 0 and kind is _Load)):
             return access.scattered()
         first, matches = access.test_stride(likely)
         return lanes.cases(matches, lambda: access.strided(first, likely), access.scattered)
@@ -75,10 +74,6 @@ class _Access:
     def maskable(self) -> bool:
         processor = self.lanes.processor
         return processor.has_mask_registers or (processor.has_masked_access and self.type.scalar.size >= 4)
-
-    def is_dense(self, stride: int) -> bool:
-        elements, remainder = divmod(abs(stride), self.type.scalar.size)
-        return not remainder and 0 <= elements - self.type.count <= _WIDEST_GAP
 
     def span(self, first: Value, stride: int) -> tuple[Value, Type, list[list[int]]]:
         """Where one access for all lanes starts, its type, and each leaf's places in it."""
@@ -136,7 +131,7 @@ class _Load(_Access):
         lanes = self.lanes
         if stride == 0:
             return [lanes.splat(each) for each in lanes.scalars(self._single(first))]
-        if not self.is_dense(stride):
+        if not pointers.is_dense(stride, self.type):
             return self.scattered()
         start, type, places = self.span(first, stride)
 
@@ -159,7 +154,11 @@ class _Load(_Access):
     def scattered(self) -> Leaves:
         lanes = self.lanes
         gathers = lanes.processor.has_masked_access and self.type.scalar.size >= 4
-        if gathers and self.type.count <= 2:
+        if (
+            gathers
+            and self.type.count <= 2
+            and (lanes.processor.has_mask_registers or lanes.stride(self.pointer) is None)
+        ):
             return self._gather()
         return lanes.if_full(self._unrolled, self._gather if gathers and self.type.count <= 4 else self.one_by_one)
 
@@ -189,7 +188,7 @@ class _Load(_Access):
 class _Store(_Access):
     def strided(self, first: Value, stride: int) -> Leaves:
         lanes = self.lanes
-        if not self.is_dense(stride):
+        if not pointers.is_dense(stride, self.type):
             return self.scattered()
         start, type, places = self.span(first, stride)
         gapless = type.count == lanes.width * self.type.count
@@ -212,11 +211,12 @@ class _Store(_Access):
             return whole()
         if lanes.processor.has_mask_registers:
             return masked()
+        # AVX2's masked store is very slow on some processors.
         if self.owned:
-            old = lanes.value(type, f"load {type}, {start}, {self.align}")
+            # Volatile, or LLVM would make a masked store of this.
+            old = lanes.value(type, f"load volatile {type}, {start}, {self.align}")
             lanes.do(f"store {lanes.select(self.spread(places, type.count), data(), old)}, {start}, {self.align}")
             return []
-        # AVX2's masked store is very slow on some processors.
         return lanes.if_full(whole, masked if self.maskable else self.one_by_one) if gapless else self.scattered()
 
     def scattered(self) -> Leaves:

@@ -8,6 +8,7 @@ from abreast.compiler.ir import Instruction, Type, Value
 DERIVING = frozenset({"getelementptr", "phi", "select", "freeze"})
 ACCESSES = frozenset({"load", "store", "atomicrmw", "cmpxchg"})
 ONE_THREAD = 'syncscope("singlethread")'
+_WIDEST_GAP = 3  # elements between those of two lanes, beyond which a wide access mostly moves what nobody wants
 
 
 def accessed(access: Instruction) -> tuple[Value, Type]:
@@ -15,6 +16,12 @@ def accessed(access: Instruction) -> tuple[Value, Type]:
     if access.opcode == "store":
         return access.operands[1], access.operands[0].type
     return access.operands[0], access.type if access.opcode == "load" else access.operands[1].type
+
+
+def is_dense(stride: int, type: Type) -> bool:
+    """Whether accesses so far apart are worth making as one."""
+    elements, remainder = divmod(abs(stride), type.scalar.size)
+    return not remainder and 0 <= elements - type.count <= _WIDEST_GAP
 
 
 class Roots:

@@ -17,6 +17,7 @@ from abreast.compiler.targets.host.lanes import Lanes, leaf_types
 from abreast.compiler.targets.host.machine import Processor
 from abreast.compiler.targets.host.memory import Memory
 from abreast.compiler.targets.host.regions import STOPPED
+from abreast.compiler.targets.host.steady import Steadiness
 from abreast.compiler.targets.host.writer import zero
 from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity, first_stop
 
@@ -26,14 +27,16 @@ def widen(function: ir.Function, strides: dict[str, Stride], gang: Gang, process
     flow = ir.Flow(function)
     uniformity = Uniformity(flow, strides)
     lanes = Lanes(gang.width, processor, uniformity)
-    _Walk(lanes, uniformity, Memory(lanes, function, Guesses(flow, uniformity).stride)).write(gang.ragged)
+    memory = Memory(lanes, function, Guesses(flow, uniformity).stride)
+    _Walk(lanes, uniformity, memory, Steadiness(lanes, function)).write(gang.ragged)
     arguments = ", ".join(str(value) for value in (*(each.value for each in function.arguments), COUNT))
     return lanes.function(f"internal i64 {function.name}({arguments}) alwaysinline")
 
 
 class _Walk:
-    def __init__(self, lanes: Lanes, uniformity: Uniformity, memory: Memory) -> None:
+    def __init__(self, lanes: Lanes, uniformity: Uniformity, memory: Memory, steadiness: Steadiness) -> None:
         self._lanes, self._memory, self._parting = lanes, memory, uniformity.parting
+        self._steadiness = steadiness
         self._lockstep = lockstep = uniformity.lockstep
         self._flow = lockstep.flow
         self._end = len(lockstep.stops) - 1
@@ -146,16 +149,22 @@ class _Walk:
         elif len(successors) == 1:
             self._take(name, stop, successors[0])
         elif name not in self._parting:
-            with lanes.fork(last.operands[0], self._likely(successors)) as start_other:
-                self._take(name, stop, successors[0])
+            self._branch(name, stop, last.operands[0])
+        elif tested := self._steadiness.test(last.operands[0]):
+            with lanes.fork(tested[0], likely=True) as start_other:
+                self._branch(name, stop, tested[1])
                 start_other()
-                self._take(name, stop, successors[1])
+                self._part(name, stop, lanes.leaves(last.operands[0])[0])
         else:
             self._part(name, stop, lanes.leaves(last.operands[0])[0])
 
-    def _likely(self, successors: list[str]) -> bool | None:
-        first, second = (each in self._lockstep.doomed for each in successors)
-        return None if first == second else second
+    def _branch(self, name: str, stop: int | None, condition: Value) -> None:
+        first, second = self._flow.successors[name]
+        fails = first in self._lockstep.doomed, second in self._lockstep.doomed
+        with self._lanes.fork(condition, None if fails[0] == fails[1] else fails[1]) as start_other:
+            self._take(name, stop, first)
+            start_other()
+            self._take(name, stop, second)
 
     def _part(self, name: str, stop: int | None, condition: Value) -> None:
         lanes, lockstep, successors = self._lanes, self._lockstep, self._flow.successors[name]
@@ -176,10 +185,12 @@ class _Walk:
         """All of the active lanes go one way."""
         lanes, lockstep = self._lanes, self._lockstep
         self._send(name, stop, successor, lanes.mask)
-        if stop is None or successor in lockstep.doomed or first_stop(lockstep.waiting[stop] | 1 << (target := lockstep.target(stop, successor))) == target:
-            lanes.jump(successor)
-        else:
-            self._go_on(stop, target)
+        if stop is not None and successor not in lockstep.doomed:
+            target = lockstep.target(stop, successor)
+            if first_stop(lockstep.waiting[stop] | 1 << target) != target:
+                self._go_on(stop, target)
+                return
+        lanes.jump(successor)
 
     def _go_on(self, stop: int, *targets: int) -> None:
         ahead = self._lockstep.waiting[stop]

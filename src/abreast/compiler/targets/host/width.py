@@ -1,7 +1,201 @@
-"""Judges how many lanes suit a kernel."""
+"""Judges how many lanes suit a kernel, from a rough count of its cycles. No choice made here changes a result.
+
+A gang of several registers hides the latency of each, for as long as its values fit in the registers that there are.
+A kernel that does little but gather and scatter is better off in one lane.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate
 
 from abreast.compiler import ir
+from abreast.compiler.ir import Instruction, Value
+from abreast.compiler.lowering.editing import tainted
+from abreast.compiler.targets.host import pointers
+from abreast.compiler.targets.host.guesses import Guesses
+from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.uniformity import Uniformity
+
+_MOST_OPERATIONS = 40_000  # on registers, in all of a gang's code; beyond it, compiling takes many seconds
+_QUICK_OPERATIONS = 2_500  # beyond which a wider gang is not worth its compile time
+_MOST_SCRATCH = 1 << 20  # for one gang's private arrays
+_TURNS = 16  # that a loop is taken to make
+_IDLENESS = 1.8  # lanes for each active one, in a loop that items leave at different times
+_ISSUE = 3  # instructions a cycle
+_FREE = frozenset({"phi", "getelementptr", "sext", "zext", "trunc", "bitcast", "freeze", "br", "alloca", "ret"})
+_SHUFFLES = frozenset({"extractelement", "insertelement", "shufflevector"})
+_LATENCIES = {"load": 5, "mul": 3, "fadd": 3, "fsub": 3, "fmul": 4, "call": 3, "fdiv": 11, "sdiv": 12, "udiv": 12}
 
 
-def widest(function: ir.Function, lanes: int) -> int:
-    return 2 * lanes if ir.Flow(function).reducible else 1
+def widest(function: ir.Function, processor: Processor) -> int:
+    flow, lanes = ir.Flow(function), processor.lanes
+    operations = sum(_words(each.type) for each in function.instructions())
+    if not flow.reducible or operations > _MOST_OPERATIONS or _may_wait_for_a_neighbour(function, flow):
+        return 1
+    estimate = _Estimate(function, flow, processor)
+    has_barriers = any(each.callee == "@abreast.barrier" for each in function.instructions())
+    if not has_barriers and estimate.in_lanes > 0.9 * estimate.alone:
+        return 1
+    private = sum(
+        each.element_type.size for each in function.instructions() if each.opcode == "alloca" and each.element_type
+    )
+    registers = 4
+    while registers > 1 and (
+        registers * estimate.pressure > processor.registers
+        or registers * operations > _QUICK_OPERATIONS
+        or registers * lanes * private > _MOST_SCRATCH
+        or registers * lanes > estimate.most_lanes
+    ):
+        registers //= 2
+    return registers * lanes
+
+
+def _may_wait_for_a_neighbour(function: ir.Function, flow: ir.Flow) -> bool:
+    """In lockstep, an item that spins on a lock would keep the one that holds it from going on."""
+    for loop in flow.loops:
+        inside = [each for name in loop.blocks for each in flow.blocks[name].instructions]
+        signals = [each.value.text for each in inside if each.opcode in pointers.ACCESSES and _is_signal(each)]
+        if signals and any(
+            each.opcode in ("br", "switch") and each.operands and each.operands[0].text in tainted(function, signals)
+            for each in inside
+        ):
+            return True
+    return False
+
+
+def _is_signal(access: Instruction) -> bool:
+    if access.opcode == "atomicrmw":
+        return access.predicate == "xchg" or access.operands[1].integer in (0, -1 if access.predicate == "and" else 0)
+    return access.opcode == "cmpxchg" or (access.opcode == "load" and bool(access.flags))
+
+
+def _words(type: ir.Type) -> int:
+    """How many registers one register's worth of lanes takes."""
+    return max(1, type.count * -(-type.scalar.bits // 32)) if type.scalar.kind != "pointer" else 1
+
+
+class _Estimate:
+    """Cycles for each item, `alone` in a gang or `in_lanes`, and the registers that are in use on average."""
+
+    def __init__(self, function: ir.Function, flow: ir.Flow, processor: Processor) -> None:
+        self._flow, self._processor = flow, processor
+        self._uniformity = Uniformity(flow, {"%position.0": 1, "%local_id.0": 1})
+        self._guess = Guesses(flow, self._uniformity).stride
+        self._loaded = tainted(
+            function,
+            (
+                each.value.text
+                for each in function.instructions()
+                if each.opcode == "load" and self._guess(each.operands[0]) != 0
+            ),
+        )
+        lockstep = self._uniformity.lockstep
+        self._order = [name for stop, name in enumerate(lockstep.stops[:-1]) if not lockstep.is_turn(stop)]
+        self.most_lanes = 4 * processor.lanes
+        self.alone, self.in_lanes, in_own_rows = 0.5, 0.0, 0.0
+        for name in self._order:
+            weight, idleness = self._weight(name), _IDLENESS if self._is_uneven(name) else 1
+            if idleness > 1:
+                self.most_lanes = 2 * processor.lanes
+            for instruction in flow.blocks[name].instructions:
+                cycles = weight * idleness * self._in_lanes(instruction)
+                self.alone += weight * self._alone(instruction)
+                self.in_lanes += cycles
+                in_own_rows += cycles if name in flow.loop_of and self._walks_own_row(instruction) else 0
+        for loop in flow.loops:
+            work = sum(self._alone(each) for name in loop.blocks for each in flow.blocks[name].instructions)
+            self.alone += self._weight(loop.header) * max(0, self._recurrence(loop) - work)
+        if in_own_rows > 0.6 * self.in_lanes:  # The cache's ways and the prefetcher follow only so many rows.
+            self.most_lanes = processor.lanes
+        self.pressure = self._pressure()
+
+    def _loops(self, name: str) -> Iterator[ir.Loop]:
+        loop = self._flow.loop_of.get(name)
+        while loop:
+            yield loop
+            loop = loop.parent
+
+    def _weight(self, name: str) -> float:
+        return float(_TURNS ** min(sum(1 for _ in self._loops(name)), 8))
+
+    def _is_uneven(self, name: str) -> bool:
+        lockstep = self._uniformity.lockstep
+        return any(lockstep.joins(lockstep.stop_of[a], b) for loop in self._loops(name) for a, b in loop.exits)
+
+    def _alone(self, instruction: Instruction) -> float:
+        if instruction.opcode in _FREE:
+            return 0
+        if instruction.opcode.endswith(("div", "rem")) or instruction.callee.startswith("@llvm.sqrt"):
+            return 4
+        return -(-_words(instruction.type) // self._processor.lanes) / _ISSUE
+
+    def _in_lanes(self, instruction: Instruction) -> float:
+        lanes, opcode = self._processor.lanes, instruction.opcode
+        if opcode in ("atomicrmw", "cmpxchg"):
+            return 0.1 if self._guess(instruction.operands[0]) == 0 else 2
+        if opcode in ("load", "store"):
+            pointer, type = pointers.accessed(instruction)
+            if self._is_scattered(pointer, type):
+                return (1 if self._processor.has_mask_registers else 2) + 0.25 * (type.count - 1)
+            spread = abs(self._guess(pointer) or 0) // type.scalar.size if type.scalar.size else 1
+            return (0.5 + (spread > 1) * spread / 2) * _words(type) / lanes
+        if opcode in _FREE or opcode in _SHUFFLES:
+            return 0
+        if instruction.callee.startswith("@llvm.mem"):
+            return 2
+        if not instruction.name or self._guess(instruction.value) is not None:
+            return 1 / _ISSUE / lanes / 2
+        return max(_words(instruction.type) / _ISSUE, self._alone(instruction)) / lanes
+
+    def _is_scattered(self, pointer: Value, type: ir.Type) -> bool:
+        stride = self._guess(pointer)
+        return stride is None or (stride != 0 and not pointers.is_dense(stride, type))
+
+    def _walks_own_row(self, instruction: Instruction) -> bool:
+        if instruction.opcode not in ("load", "store"):
+            return False
+        pointer, type = pointers.accessed(instruction)
+        return self._is_scattered(pointer, type) and pointer.text not in self._loaded
+
+    def _recurrence(self, loop: ir.Loop) -> int:
+        """The longest that one turn must wait for the last."""
+        body = [each for name in self._order if name in loop.blocks for each in self._flow.blocks[name].instructions]
+        longest = 0
+        for phi in self._flow.blocks[loop.header].phis[:8]:
+            ready = {phi.value.text: 0}
+            for each in body:
+                if (
+                    each is not phi
+                    and each.name
+                    and (times := [ready[v.text] for v in each.operands if v.text in ready])
+                ):
+                    ready[each.name] = max(times) + (0 if each.opcode in _FREE else _LATENCIES.get(each.opcode, 1))
+            longest = max(longest, *(ready.get(value.text, 0) for value in phi.operands))
+        return longest
+
+    def _pressure(self) -> float:
+        """Takes each value to hold its registers from its definition to its last use, or to the end of that loop."""
+        listed = [(name, each) for name in self._order for each in self._flow.blocks[name].instructions]
+        block_ends = {name: place for place, (name, _) in enumerate(listed)}
+        loop_ends = {loop: max(block_ends[name] for name in loop.blocks) for loop in self._flow.loops}
+        born = {
+            each.name: (place, name)
+            for place, (name, each) in enumerate(listed)
+            if each.name and self._guess(each.value) is None
+        }
+        last: dict[Value, int] = {}
+        for place, (name, instruction) in enumerate(listed):
+            for index, operand in enumerate(instruction.operands):
+                if operand.text in born:
+                    user = instruction.labels[index] if instruction.opcode == "phi" else name
+                    ends = [loop_ends[loop] for loop in self._loops(user) if born[operand.text][1] not in loop.blocks]
+                    last[operand] = max(
+                        last.get(operand, 0), block_ends[user] if instruction.opcode == "phi" else place, *ends
+                    )
+        changes = [0] * len(listed)
+        for value, end in last.items():
+            changes[born[value.text][0]] += _words(value.type)
+            changes[end] -= _words(value.type)
+        weights = [self._weight(name) for name, _ in listed]
+        return 1 + sum(live * weight for live, weight in zip(accumulate(changes), weights, strict=True)) / (
+            sum(weights) or 1
+        )
