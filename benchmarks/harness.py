@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, and CuPy running the very same kernels."""
 
+import re
 import statistics
 import time
 
@@ -9,9 +10,6 @@ import abreast
 
 # Enough of OpenCL C for the benchmarks' kernels to compile as CUDA.
 _AS_CUDA = """
-#define kernel extern "C" __global__
-#define global
-#define local __shared__
 #define barrier(flags) __syncthreads()
 #define CUDA_DIMENSION(of, d) ((d) == 0 ? of.x : (d) == 1 ? of.y : of.z)
 #define get_local_id(d) CUDA_DIMENSION(threadIdx, d)
@@ -25,16 +23,16 @@ _AS_CUDA = """
 typedef unsigned int uint;
 typedef unsigned char uchar;
 """
+_QUALIFIERS = {"kernel": 'extern "C" __global__', "global": "", "local": "__shared__"}
 
 
-def seconds(action, repeats=5, warm_ups=2):
-    """The median time of an action."""
+def seconds(action, repeats=5, warm_ups=2, average=statistics.median):
     times = []
     for _ in range(warm_ups + repeats):
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)
-    return statistics.median(times[warm_ups:])
+    return average(times[warm_ups:])
 
 
 def gpu():
@@ -46,7 +44,9 @@ class CupyProgram:
     def __init__(self, source):
         import cupy
 
-        self._module = cupy.RawModule(code=_AS_CUDA + source)
+        self._module = cupy.RawModule(
+            code=_AS_CUDA + re.sub(r"\b(kernel|global|local)\b", lambda word: _QUALIFIERS[word[0]], source)
+        )
 
     def launcher(self, name, global_size, local_size=None):
         """A function of the kernel's arguments. Scalars must be NumPy's."""

@@ -41,6 +41,7 @@ class Work(Struct, frozen=True):
     serial: bool  # whether each chunk must be committed before the next starts
     verify: Verify
     repeatable: bool = True  # whether two attempts at one chunk may race
+    direct: frozenset[int] = frozenset()  # workers whose kernels use the arrays where they are, so nothing is copied
 
 
 class Joined(Struct):

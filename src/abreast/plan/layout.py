@@ -22,6 +22,7 @@ STREAM_BYTES = 64 << 20  # Past this a footprint streams.
 WHOLE_COMMIT_BYTES = 256 << 20  # But up to this, bytes that can't be computed twice come home before any is committed.
 LIGHT_BYTES = 256 << 10
 _SMALL_BYTES = 64 << 10  # Under this, a call to the driver costs more than the bytes do.
+_NEAR_BYTES = 8 << 20  # Up to this, a GPU's copy engines gain less than it costs to call them.
 _OVER_READ_BYTES = 1024  # Around a buffer, for kernels that over-read on purpose.
 
 # "aligned" is a shared array that a kernel can address where it is. "kept" is a resident.
@@ -135,7 +136,7 @@ def _route(plan: Plan, index: int, footprint: Footprint, kind: Kind, terms: Term
         route.home = "held"
     else:
         dense = high - low <= min(2 * max(size_in, size_out), STREAM_BYTES)
-        if addressable and (high - low <= _SMALL_BYTES or (terms.hosted and dense)):
+        if addressable and (high - low <= _SMALL_BYTES or (dense and (terms.hosted or high - low <= _NEAR_BYTES))):
             route.home = "slot"
         if route.incoming:
             staged: Way = "stream" if size_in > STREAM_BYTES and not route.merged else "slot"

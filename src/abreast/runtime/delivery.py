@@ -9,8 +9,8 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from abreast.display.bottleneck import covered
 from abreast.errors import AbreastError, DeviceWarning
-from abreast.report import Span
 from abreast.runtime.job import JobState
 from abreast.runtime.threads import Threads
 
@@ -75,7 +75,7 @@ def deliver(job: JobState, threads: Threads, then: Callable[[JobState], None], p
     future, report = job.future, job.report
     for share in report.shares:
         if share.spans:
-            share.busy_seconds = _covered(share.spans)
+            share.busy_seconds = covered([span for span in share.spans if span[0] in _DEVICE_ACTIVITIES])
     if isinstance(job.error, AbreastError):
         job.error.report, job.error.changed = report, job.changed_parameters()
     future._end = None
@@ -114,13 +114,3 @@ def _speak(job: JobState) -> None:
         sys.stdout.flush()
     for incident in job.report.incidents:
         warnings.warn(incident.message, DeviceWarning, stacklevel=1)
-
-
-def _covered(spans: list[Span]) -> float:
-    """The time in which the device did anything, though its activities overlap."""
-    seconds = reached = 0.0
-    for start, end in sorted([span[1:] for span in spans if span[0] in _DEVICE_ACTIVITIES]):
-        if end > reached:
-            seconds += end - max(start, reached)
-            reached = end
-    return seconds

@@ -23,7 +23,8 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_LOAN_SECONDS = 0.001  # After this long, a wake-up is a small part of the job.
+# After this long a wake-up is a small part of the job. The borrower spins, so it needs a core to spare.
+_LOAN_SECONDS = 0.004 if len(os.sched_getaffinity(0)) >= 8 else 0.001
 _POSTS_A_STEP = 64  # So that a flood of submissions can't keep answers waiting.
 
 

@@ -14,7 +14,7 @@ from abreast.report import Report, Share
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState, Progress
-from abreast.runtime.recipe import Candidate, Launchable, Options, Recipe, make_recipe
+from abreast.runtime.recipe import Candidate, Launchable, Options, Recipe, make_recipe, scale_of
 from abreast.runtime.segments import Segment
 from abreast.runtime.station import capacity_of, shared_segment
 from abreast.runtime.supervisor import Worker
@@ -62,13 +62,16 @@ class Matcher:
             else:
                 kinds.append("shared" if array.low % ALIGNMENT else "aligned")
         local_bytes = sum([value for value in call.values if type(value) is int])
-        key = plan, options, local_bytes, self._crew.opened, *kinds
+        scale = scale_of(call)
+        key = plan, options, local_bytes, scale, self._crew.opened, *kinds
         recipe = self._recipes.get(key)
         if recipe is None:
             if len(self._recipes) >= _MOST_RECIPES:
                 self._recipes.clear()
             candidates = self._candidates(kernel.name, options)
-            recipe = self._recipes[key] = make_recipe(kernel, plan, local_bytes, tuple(kinds), options, candidates)
+            recipe = self._recipes[key] = make_recipe(
+                kernel, plan, local_bytes, tuple(kinds), options, candidates, scale
+            )
         return recipe, segments
 
     def _candidates(self, kernel: str, options: Options) -> dict[int, Candidate]:
@@ -84,7 +87,7 @@ class Matcher:
             raise DeviceError(f"{kernel}: none of the devices that were asked for can be used.{problems}")
         return {
             worker.index: Candidate(
-                worker.device, limits, capacity_of(limits.memory, worker.memory_limit), worker.depth
+                worker.device, limits, capacity_of(limits.memory, worker.memory_limit), worker.depth, worker.hosted
             )
             for worker, limits in opened
             if not options.reproducible or worker.model == opened[0][0].model

@@ -15,14 +15,16 @@ from abreast.errors import ArgumentError
 from abreast.geometry import Box
 from abreast.plan import regions
 from abreast.plan.arguments import Binder
+from abreast.plan.call import Call
 from abreast.plan.events import Verify, Work
-from abreast.plan.layout import STREAM_BYTES, Kind, Layout, Terms, lay_out
+from abreast.plan.layout import LIGHT_BYTES, STREAM_BYTES, Kind, Layout, Terms, lay_out
 from abreast.plan.partition import Partition
 from abreast.plan.planner import Plan, Planner
 from abreast.protocol import Limits
 from abreast.runtime.process import Code
 
 CHUNK_BYTES = 48 << 20  # Enough to dwarf a chunk's fixed cost, and little enough that the pipeline fills quickly.
+_DIRECT_CHUNK_BYTES = 768 << 20  # Such a chunk needs a slot only if it has to be raced.
 _MOST_LAYOUTS = 64
 _FEATURE_NAMES = {"doubles": "double precision", "atomics64": "64-bit atomics"}
 
@@ -70,6 +72,7 @@ class Candidate(NamedTuple):
     limits: Limits
     capacity: int
     depth: int
+    hosted: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -121,6 +124,7 @@ def make_recipe(
     kinds: tuple[Kind, ...],
     options: Options,
     candidates: Mapping[int, Candidate],
+    scale: tuple[int, ...] = (),
 ) -> Recipe:
     """Raises `ArgumentError` if no candidate can run the launch."""
     unit, name = kernel.unit, kernel.name
@@ -150,9 +154,20 @@ def make_recipe(
         use.written and kind in ("shared", "aligned") and (use.read or not each.certain)
         for each, use, kind in zip(footprints, plan.uses, kinds, strict=False)
     )
-    moved = max(CHUNK_BYTES, 8 * partition.chunk_bytes)
+    direct = frozenset(
+        index
+        for index, each in able.items()
+        if whole.items and options.verify != "full" and _copies_nothing(plan, whole, kinds, each, in_place)
+    )
+    most = {
+        index: partition.most(
+            max(_DIRECT_CHUNK_BYTES if index in direct else CHUNK_BYTES, 8 * partition.chunk_bytes),
+            _hull_budget(each, partition.setup_bytes),
+        )
+        for index, each in able.items()
+    }
     work = Work(
-        kind=(unit.key, name, kinds),
+        kind=(unit.key, name, kinds, scale),
         start=0,
         stop=partition.units if whole.items else 0,
         unit_items=partition.unit_items,
@@ -160,16 +175,23 @@ def make_recipe(
         chunk_bytes=partition.chunk_bytes,
         setup_bytes=partition.setup_bytes,
         least=partition.least,
-        most={index: partition.most(moved, _hull_budget(each, partition.setup_bytes)) for index, each in able.items()},
+        most=most,
         fit=partition.fit,
         # Private copies of a large array would cost more memory and time than running side by side saves.
         serial=sum(map(regions.nbytes, merged)) > STREAM_BYTES,
         verify=options.verify,
         repeatable=not in_place,
+        direct=direct,
     )
     checks = options.check_bounds
     code = Code.of(unit, name, Variant(plan.checked if checks else (), checks, plan.aliased))
     return Recipe(code, signature, kernel.planner.written, plan, kinds, options, partition, work, whole)
+
+
+def scale_of(call: Call) -> tuple[int, ...]:
+    """The magnitudes of the scalars. Speeds are remembered by them, since any might be the count of a loop."""
+    numbers = [int.from_bytes(each, "little", signed=True) for each in call.values if type(each) is bytes]
+    return tuple([min(number.bit_length(), 27) // 3 for number in numbers])
 
 
 def positive_integer(given: object, subject: str, meaning: str) -> int:
@@ -197,6 +219,14 @@ def _lack(unit: Unit, signature: Signature, plan: Plan, local_bytes: int, limits
             f"and the local size is {plan.local_size}. Pass a smaller local_size."
         )
     return None
+
+
+def _copies_nothing(plan: Plan, whole: Box, kinds: tuple[Kind, ...], candidate: Candidate, in_place: bool) -> bool:
+    if "aligned" not in kinds:
+        return False
+    terms = Terms(candidate.limits.addresses_host, candidate.hosted, False, False, False, False, in_place)
+    routes = lay_out(plan, whole, kinds, terms).routes
+    return all(route.home == "array" or route.high - route.low < LIGHT_BYTES for route in routes)
 
 
 def _partition_for(plan: Plan, max_chunk: int | None, candidate: Candidate) -> Partition:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import sqrt
 
 import numpy as np
 
@@ -17,8 +18,11 @@ from abreast.runtime.threads import Chore, Threads
 _SMALLEST_SLOT = 64 << 10
 _FINE_SIZES_FROM = 64 << 20
 _MOST_RING_BYTES = 768 << 20
-_INLINE_BYTES = 384 << 10  # Copied sooner than a thread wakes.
-_PIECE_BYTES = 256 << 10, 4 << 20  # Smaller pieces queue for the GIL; larger ones leave threads idle.
+_INLINE_BYTES = 2 << 20  # Copied sooner than a thread wakes.
+# Threads take the GIL one by one, each after a wake-up, in about the time that it takes to copy this much. So n pieces
+# cost n times that, plus one piece's copy, and a square root minimises the sum.
+_HAND_OVER_BYTES = 512 << 10
+_LARGEST_PIECE_BYTES = 8 << 20
 
 
 class Slot:
@@ -89,10 +93,12 @@ class Copier:
             for apply, parcel in moves:
                 apply(parcel.block, slot.view(parcel))
             return None
-        least, most = _PIECE_BYTES
-        size = min(max(nbytes // self.threads.count, least), most)
-        pieces = [(apply, piece) for apply, parcel in moves for piece in cut(parcel, size)]
-        return self.threads.run(self._loop, [partial(apply, piece.block, slot.view(piece)) for apply, piece in pieces])
+        count = max(round(sqrt(nbytes / _HAND_OVER_BYTES)), nbytes // _LARGEST_PIECE_BYTES)
+        size = -(-nbytes // max(1, min(count, self.threads.count)))
+        chores = [
+            partial(apply, piece.block, slot.view(piece)) for apply, parcel in moves for piece in cut(parcel, size)
+        ]
+        return self.threads.run(self._loop, chores)
 
     async def call(self, nbytes: int, chore: Chore) -> None:
         """Runs a chore that goes over so many bytes, on a thread if they are many."""

@@ -85,7 +85,13 @@ class Trip:
         self._add_launch(ordinal)
         job.changed.update(layout.direct_outputs)
         timed = layout.bytes_in + layout.bytes_out >= LIGHT_BYTES
-        return self.station.process.call(self._steps, after, timed, job.id)
+        station = self.station
+        if after or not timed or station.hosted or layout.uses_buffers:
+            return station.process.call(self._steps, after, timed, job.id)
+        # Kernels on host memory share the link. Too many at once all end together, and leave it idle.
+        reply = station.process.call(self._steps, tuple(station.on_link)[:1], timed, job.id)
+        station.on_link.append(reply.batch)
+        return reply
 
     def receive(self, done: Done) -> None:
         self.answered = self.station.answered = True

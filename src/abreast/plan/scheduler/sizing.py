@@ -10,7 +10,7 @@ from abreast.plan.events import Traits
 from abreast.plan.scheduler.shares import Division, Offer
 from abreast.plan.scheduler.state import Job, Worker
 
-OVERLAP_BYTES = 1 << 20  # the least that is worth a chunk of its own for the sake of overlap
+OVERLAP_BYTES = 8 << 20  # the least that is worth a chunk of its own for the sake of overlap
 
 TURN_SECONDS = 0.025
 _GROWTH = 8  # times the largest chunk measured
@@ -76,7 +76,7 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
         balanced = min(share / _SHARE_PARTS, usual)
         # The tail costs time in proportion to its chunks' size, and the host in proportion to their number.
         units = min(units, max(balanced, fixed_units * max(4, len(division.offers))))
-    if work.unit_bytes:
+    if work.unit_bytes and worker.id not in work.direct:
         units = min(units, _overlapping_units(job, traits, share, ramp))
 
     wave = ceil(traits.width / work.unit_items)
