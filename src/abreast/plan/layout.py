@@ -136,7 +136,9 @@ def _route(plan: Plan, index: int, footprint: Footprint, kind: Kind, terms: Term
         route.home = "held"
     else:
         dense = high - low <= min(2 * max(size_in, size_out), STREAM_BYTES)
-        if addressable and (high - low <= _SMALL_BYTES or (dense and (terms.hosted or high - low <= _NEAR_BYTES))):
+        near = addressable and (high - low <= _SMALL_BYTES or (dense and (terms.hosted or high - low <= _NEAR_BYTES)))
+        # A kernel never waits for a write, so a few may cross the link in any order.
+        if near or (terms.addresses_host and not route.incoming and high - low < LIGHT_BYTES):
             route.home = "slot"
         if route.incoming:
             staged: Way = "stream" if size_in > STREAM_BYTES and not route.merged else "slot"

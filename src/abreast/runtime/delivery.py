@@ -74,7 +74,9 @@ def deliver(job: JobState, threads: Threads, then: Callable[[JobState], None], p
     """Resolves a settled job's future. `then` runs on the loop, before any job that is submitted afterwards."""
     future, report = job.future, job.report
     for share in report.shares:
-        if share.spans:
+        if len(share.spans) == 1 and share.spans[0].activity in _DEVICE_ACTIVITIES:
+            share.busy_seconds = share.spans[0].end - share.spans[0].start
+        elif share.spans:
             share.busy_seconds = covered([span for span in share.spans if span[0] in _DEVICE_ACTIVITIES])
     if isinstance(job.error, AbreastError):
         job.error.report, job.error.changed = report, job.changed_parameters()

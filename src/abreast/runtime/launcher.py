@@ -61,7 +61,7 @@ class Launcher(ABC):
     def submit(self, kernel: Launchable, /, *args: Any, global_size: Sizes, **keywords: Unpack[Keywords]) -> Job:
         """Like `run`, but returns at once. The arrays are the job's until it is done."""
         job, admit = self._job(kernel, args, global_size, **keywords)
-        self._engine.loop.post(admit)
+        self._engine.loop.hand_in(admit)
         return job.future
 
     def close(self) -> None:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 # After this long a wake-up is a small part of the job. The borrower spins, so it needs a core to spare.
 _LOAN_SECONDS = 0.004 if len(os.sched_getaffinity(0)) >= 8 else 0.001
+_PILE, _PILE_PATIENCE_SECONDS = 15, 0.001
 _POSTS_A_STEP = 64  # So that a flood of submissions can't keep answers waiting.
 
 
@@ -92,7 +93,7 @@ class Timer:
 
 
 class Loop:
-    """Only `post`, `call`, `lend` and `join` may be called without the turn."""
+    """Only `post`, `call`, `lend`, `hand_in` and `join` may be called without the turn."""
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.ready: deque[Callable[[], object]] = deque()
@@ -150,13 +151,13 @@ class Loop:
         return timer
 
     def sleep(self, seconds: float) -> Promise[None]:
-        promise = Promise[None](self)
+        promise: Promise[None] = Promise(self)
         self.later(seconds, lambda: promise.keep(None))
         return promise
 
     async def within(self, seconds: float, promise: Promise[Any]) -> bool:
         """Waits for a promise, but only so long, and says whether it has an outcome."""
-        either = Promise[None](self)
+        either: Promise[None] = Promise(self)
         timer = self.later(seconds, lambda: either.keep(None))
         promise.then(lambda: either.keep(None))
         await either
@@ -173,28 +174,38 @@ class Loop:
 
     def lend(self, begin: Callable[[], object], finished: Callable[[], bool]) -> None:
         """Posts `begin` and, if the loop is idle, runs it on this thread for a moment or until `finished`."""
-        if self._stopped or self._turn.locked():
-            return self.post(begin)
+        if self._turn.locked() or not self._borrow(begin, finished, 0):
+            self.post(begin)
+
+    def hand_in(self, callback: Callable[[], object]) -> None:
+        """Posts, and takes a step if posts pile up: a busy caller's GIL starves the loop, and so the devices."""
+        if len(self._inbox) < _PILE or not self._borrow(callback, lambda: True, _PILE_PATIENCE_SECONDS):
+            self.post(callback)
+
+    def _borrow(self, begin: Callable[[], object], finished: Callable[[], bool], patience: float) -> bool:
         with _DeferredInterrupt():
-            if not self._turn.acquire(blocking=False):
-                return self.post(begin)
+            if self._stopped or not self._turn.acquire(timeout=patience):
+                return False
             try:
-                self._inbox.append(begin)
-                if self._stopped:
-                    return None
-                self._park.modify(self._sources, 0)
-                deadline = monotonic() + _LOAN_SECONDS
-                self._step([])
-                while not finished() and monotonic() < deadline:
-                    if (events := self._sources.poll(0)) or self._inbox:
-                        self._step(events)
-                    else:
-                        os.sched_yield()  # The worker may need this very core.
-                self._park.modify(self._sources, select.EPOLLIN)
-                if self._inbox or (self._timers and self._timers[0][0] < self._parked_until):
-                    self._ring()
+                if not self._stopped:
+                    self._inbox.append(begin)
+                    self._run_until(finished)
+                return True
             finally:
                 self._turn.release()
+
+    def _run_until(self, finished: Callable[[], bool]) -> None:
+        self._park.modify(self._sources, 0)
+        deadline = monotonic() + _LOAN_SECONDS
+        self._step(self._sources.poll(0) if self._rung else [])
+        while not finished() and monotonic() < deadline:
+            if (events := self._sources.poll(0)) or self._inbox:
+                self._step(events)
+            else:
+                os.sched_yield()  # The worker may need this very core.
+        self._park.modify(self._sources, select.EPOLLIN)
+        if self._inbox or (self._timers and self._timers[0][0] < self._parked_until):
+            self._ring()
 
     def stop(self) -> None:
         self._stopped = True

@@ -54,7 +54,9 @@ class Matcher:
     def _match(
         self, kernel: Launchable, call: Call, arrays: Sequence[HostArray], options: Options
     ) -> tuple[Recipe, list[Segment | None]]:
-        plan, segments, kinds = kernel.planner.plan(call), list[Segment | None](), list[Kind]()
+        plan = kernel.planner.plan(call)
+        segments: list[Segment | None] = []
+        kinds: list[Kind] = []
         for array in arrays:
             segments.append(segment := shared_segment(array) if array.nbytes > _LEAST_SHARED_BYTES else None)
             if segment is None:

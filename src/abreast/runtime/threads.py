@@ -36,7 +36,7 @@ class Threads:
 
     def run(self, loop: Loop, chores: Sequence[Chore]) -> Promise[None]:
         """Runs chores side by side, and wakes the loop once, when all have ended."""
-        promise = Promise[None](loop)
+        promise: Promise[None] = Promise(loop)
         countdown = list(range(len(chores)))
         errors: list[Exception] = []
 

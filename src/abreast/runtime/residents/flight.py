@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState, Retry
 from abreast.runtime.loop import Promise
+from abreast.runtime.process import Reply
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.lane import Lane, Turn
 from abreast.runtime.residents.store import Store
@@ -54,12 +55,16 @@ class Flight:
                 self._launch(lane, chunk, places)
         for array, store in stores.items():
             store.where = itinerary.afterwards[array]
+        self.has_news = False  # Every step has ended, or one has failed.
+        self._unfinished = len(self.steps)
         for step in self.steps:
-            step.then(on_news)
+            step.then(partial(self._note_end, step, on_news))
 
-    def has_news(self) -> bool:
-        """Whether every step has ended, or any has failed."""
-        return all([step.done for step in self.steps]) or any([step.error for step in self.steps])
+    def _note_end(self, step: Promise[Any], on_news: Callable[[], None]) -> None:
+        self._unfinished -= 1
+        if not self._unfinished or step.error is not None:
+            self.has_news = True
+            on_news()
 
     def raise_failure(self) -> None:
         errors = [step.error for step in self.steps if step.error is not None]
@@ -139,17 +144,28 @@ class Flight:
             Shuttle.take(station, job, layout, share, places) if layout.is_light else Trip(station, job, layout, share)
         )
 
-        async def launch(turn: Turn) -> None:
-            if isinstance(trip, Shuttle):
-                reply = trip.depart(ordinal, lane.after)
-            else:
-                await trip.prepare(places, urgent=True)
-                lane.check()
-                reply = trip.send(ordinal, lane.after)
-            lane.after = (reply.batch,)
-            turn.keep(None)
-            await LocalCrew.accept(worker, trip, await reply)
-
         self.slot_bytes += layout.slot_bytes
         self.trips.append((worker.index, chunk, trip))
-        self.steps.append(lane.enqueue(launch))
+        if type(trip) is Shuttle and lane.is_clear():
+            self.steps.append(lane.follow(_accept(lane, trip, trip.depart(ordinal, lane.after))))
+        else:
+            self.steps.append(lane.enqueue(partial(_send_in_turn, lane, trip, places, ordinal)))
+
+
+async def _send_in_turn(lane: Lane, trip: Trip, places: Mapping[int, Place], ordinal: int, turn: Turn) -> None:
+    if isinstance(trip, Shuttle):
+        reply = trip.depart(ordinal, lane.after)
+    else:
+        await trip.prepare(places, urgent=True)
+        lane.check()
+        reply = trip.send(ordinal, lane.after)
+    turn.keep(None)
+    await _accept(lane, trip, reply)
+
+
+def _accept(lane: Lane, trip: Trip, reply: Reply) -> Coroutine[Any, None, None]:
+    async def accept() -> None:
+        await LocalCrew.accept(lane.worker, trip, await reply)
+
+    lane.after = (reply.batch,)
+    return accept()

@@ -46,8 +46,8 @@ class Lane:
 
     def enqueue(self, step: Callable[[Turn], Coroutine[Any, None, T]]) -> Promise[T]:
         """Runs a step when its turn comes. It ends its turn by keeping the promise, or else by ending."""
-        previous, turn = self._last_turn, Turn(self.station.loop)
-        self._last_turn = turn
+        previous = self._last_turn
+        turn = self._last_turn = Promise(self.station.loop)
 
         async def in_turn() -> T:
             try:
@@ -55,14 +55,28 @@ class Lane:
                     await previous
                 self.check()
                 return await step(turn)
+            finally:
+                turn.keep(None)
+
+        return self.follow(in_turn())
+
+    def is_clear(self) -> bool:
+        """Whether a step may be sent at once."""
+        return self.failure is None and (self._last_turn is None or self._last_turn.done)
+
+    def follow(self, step: Coroutine[Any, None, T]) -> Promise[T]:
+        """Runs a step, or what is left of one that was sent at once."""
+
+        async def run() -> T:
+            try:
+                return await step
             except Exception as error:
                 self.failure = self.failure or error
                 raise
             finally:
-                turn.keep(None)
                 self.unfinished.discard(task)
 
-        task = self.station.loop.spawn(in_turn())
+        task = self.station.loop.spawn(run())
         self.unfinished.add(task)
         return task
 

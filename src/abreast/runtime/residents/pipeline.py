@@ -56,7 +56,7 @@ class Pipeline:
         if self.spoilt:
             raise Abandoned
         first = self.sent[0] if self.sent else None
-        return first is not None and (type(first) is not Launch or first.flight is None or first.flight.has_news())
+        return first is not None and (type(first) is not Launch or first.flight is None or first.flight.has_news)
 
     async def advance(self) -> None:
         """Retires the first order if it is ready, or else waits for any news."""
