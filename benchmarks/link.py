@@ -1,11 +1,12 @@
 """Host to host on the GPU, beside CuPy with the same kernels. Needs an NVIDIA GPU and CuPy.
 
-python benchmarks/link.py [headline] [kernels] [sizes]
+python benchmarks/link.py [sizes] [huge] [headline] [kernels] [awkward]
 """
 
-import resource
+import re
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import cupy
 import cupyx
@@ -35,6 +36,9 @@ kernel void spmv(global const int *starts, global const int *columns, global con
     for (int k = starts[row]; k < starts[row + 1]; k++) sum += values[k] * x[columns[k]];
     y[row] = sum;
 }
+kernel void compact(global const float *x, global uint *kept) {
+    if (x[get_global_id(0)] < 0.001f) kept[atomic_inc(kept) + 1] = 1;
+}
 kernel void histogram(global const uint *x, global uint *bins) {
     atomic_inc(bins + (x[get_global_id(0)] >> 16 & 0x3fff));
 }
@@ -60,7 +64,8 @@ class Case:
 
         self.arguments[-1][:] = 0
         taken = seconds(run, repeats, warm_ups=3)
-        assert np.allclose(self.arguments[-1], self.expected, rtol=1e-5), self.name
+        output = self.arguments[-1]
+        assert np.array_equal(output, self.expected) or np.allclose(output, self.expected), self.name
         return taken
 
     def time_cupy(self, repeats=3):
@@ -118,9 +123,8 @@ def tuned_cupy(case, piece=1 << 22):
 
 def headline(pool):
     case = axpy(1 << 28)
-    ordinary, before = case.time_cupy(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    ordinary = case.time_cupy()
     show("z = 2x + y, 2^28 floats, plain", case.time_abreast(pool), ordinary)
-    print(f"  peak memory grew by {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10} MiB")
     show('  verify="off"', case.time_abreast(pool, verify="off"), ordinary)
     with abreast.Pool() as everything:
         show("  GPU and CPU", case.time_abreast(everything), ordinary)
@@ -143,14 +147,37 @@ def kernels(pool):
         Case("transpose", (side, image, np.zeros_like(image)), image.shape),
         Case("spmv", (starts, columns, floats(16 * rows), floats(rows), np.zeros(rows, np.float32)), rows),
         Case("histogram", (image.view(np.uint32), np.zeros(1 << 14, np.uint32)), image.size, accumulates=True),
+        Case("compact", (image, np.zeros(1 << 20, np.uint32)), image.size, accumulates=True),
     ]
     with abreast.Pool(gpu(), memory_limit=image.nbytes // 2) as cramped:
         for case in cases:
             ordinary = case.time_cupy()
-            show(f"{case.name}, 1 GiB, plain", case.time_abreast(pool), ordinary)
+            taken = case.time_abreast(pool, 5)
+            show(f"{case.name} ({case.report.strategy}), 1 GiB, plain", taken, ordinary)
             if case.name in ("stencil", "transpose"):
                 show("  memory_limit at a quarter of the data", case.time_abreast(cramped, 3), ordinary)
-            show("  shared", case.shared().time_abreast(pool), ordinary)
+            show("  shared", case.shared().time_abreast(pool, 5), ordinary)
+
+
+def awkward(pool):
+    a, x, y, z = axpy(1 << 26).arguments
+    for label, odd in ("strided", np.repeat(x, 2)[::2]), ("byte-swapped", x.astype(">f4")):
+        case = Case("axpy", (a, odd, y, z), z.size)
+        ordinary = case.time_cupy(1)
+        show(f"z = 2x + y, 2^26 floats, x {label}", case.time_abreast(pool, 5), ordinary)
+
+
+def huge(pool):
+    case = axpy((8 << 30) // 12)
+    ordinary = case.time_cupy(1)
+    show("z = 2x + y, 8 GiB in all, plain", case.time_abreast(pool, 3), ordinary)
+    print(f"  host memory beyond the arrays: {staging_bytes(pool) >> 20} MiB")
+
+
+def staging_bytes(pool):
+    """The worker's own memory, with all that it shares with this process."""
+    status = Path(f"/proc/{pool.workers[0].pid}/status").read_text()
+    return sum(int(re.search(rf"{field}:\s+(\d+)", status)[1]) << 10 for field in ("RssAnon", "RssShmem"))
 
 
 def sizes(pool):
@@ -164,6 +191,6 @@ def sizes(pool):
 if __name__ == "__main__":
     print(f"{'':44} {'abreast':>12} {'CuPy':>12}")
     with abreast.Pool(gpu()) as pool:
-        for part in headline, kernels, sizes:
+        for part in sizes, huge, headline, kernels, awkward:
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(pool)
