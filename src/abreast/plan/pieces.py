@@ -4,12 +4,12 @@ A kernel that computes `i / w` and `i % w` is not affine in `i`, but it is in th
 array has its own way to write ids in mixed radix, and a chunk is a few boxes of digits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from abreast.geometry import Block, Box
-from abreast.plan.regions import Axis, nest
+from abreast.plan.regions import Axis, axes_of, nest
 
 Span = tuple[int, int]  # the least and the greatest
 
@@ -48,6 +48,11 @@ class Piece(NamedTuple):
                 axes.append((abs(stride), last - first + 1))
         axes.sort()
         return nest(offset, self.width, axes)[0]
+
+    def with_runs(self, width: int, axes: Iterable[Axis]) -> "Piece":
+        """With a run of this width, repeated along these sorted axes, for each work-item."""
+        block, exact = nest(0, width, axes)
+        return self._replace(width=block.width, inner=tuple(axes_of(block)), exact=self.exact and exact)
 
     def axes(self) -> list[Axis]:
         """All axes over the whole domain, with those of stride 0."""

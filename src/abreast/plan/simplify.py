@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import pairwise
-from math import prod
 
 from abreast.plan import regions
 from abreast.plan.pieces import Digit, Piece, Span
@@ -44,9 +43,7 @@ def widened(pieces: Sequence[Piece], origin: int) -> list[Piece]:
         stride = next((stride for stride, _ in piece.axes() if stride > piece.width), 0)
         skew = (piece.offset - origin) % stride if stride else 0
         if 0 < stride <= min(_NARROW_STRIDE, 4 * piece.width) and skew + piece.width <= stride:
-            block, _ = regions.nest(0, stride, piece.inner)
-            inner = tuple(regions.axes_of(block))
-            piece = piece._replace(offset=piece.offset - skew, width=block.width, inner=inner, exact=False)
+            piece = piece._replace(offset=piece.offset - skew, exact=False).with_runs(stride, piece.inner)
         result.append(piece)
     return result if result == pieces else joined(result)
 
@@ -85,16 +82,15 @@ def _both(first: Piece, second: Piece) -> Piece:
 
 
 def _join_runs(group: list[Piece]) -> Iterator[Piece]:
-    current = group[0]
+    runs = group[:1]
     for piece in group[1:]:
-        gap = piece.offset - current.offset
-        block, exact = regions.nest(0, max(current.width, gap + piece.width), current.inner)
-        if gap <= current.width and exact:
-            current = _both(current, piece)._replace(width=block.width, inner=tuple(regions.axes_of(block)))
+        gap = piece.offset - runs[-1].offset
+        width = max(runs[-1].width, gap + piece.width)
+        if gap <= runs[-1].width and regions.nest(0, width, piece.inner)[1]:
+            runs[-1] = _both(runs[-1], piece)._replace(width=width)
         else:
-            yield current
-            current = piece
-    yield current
+            runs.append(piece)
+    return (piece.with_runs(piece.width, piece.inner) for piece in runs)
 
 
 def _join_domains(pieces: list[Piece], index: int) -> list[Piece]:
@@ -120,7 +116,7 @@ def _join_progression(group: list[Piece]) -> Iterator[Piece]:
         inner = tuple(sorted([*group[0].inner, (step, len(group))]))
         low, high = min(piece.low for piece in group), max(piece.high for piece in group)
         if (piece := group[0]._replace(inner=inner, low=low, high=high)).is_nested():
-            group = [piece]
+            group = [piece.with_runs(piece.width, inner)]
     yield from group
 
 
@@ -153,9 +149,7 @@ def _cover(first: Piece, second: Piece, thrifty: bool) -> Piece | None:
         if both > mine + theirs + _SLACK_BYTES:
             return None
     offset = first.offset + sum(stride * least for stride, (least, _) in zip(strides, box, strict=True))
-    block, _ = regions.nest(offset, 1, [(s, b - a + 1) for s, (a, b) in zip(strides, box, strict=True) if a < b])
-    inner = tuple(regions.axes_of(block))
-    return _both(first, second)._replace(offset=offset, width=block.width, inner=inner, domain=domain, exact=False)
+    return _both(first, second)._replace(offset=offset, domain=domain, exact=False).with_runs(1, _axes(strides, box))
 
 
 def _coordinates(piece: Piece, origin: int, strides: list[int]) -> list[Span]:
@@ -172,8 +166,11 @@ def _hull(first: Sequence[Span], second: Sequence[Span]) -> tuple[Span, ...]:
     return tuple([(min(a, c), max(b, d)) for (a, b), (c, d) in zip(first, second, strict=True)])
 
 
+def _axes(strides: list[int], box: Sequence[Span]) -> list[regions.Axis]:
+    return [(stride, b - a + 1) for stride, (a, b) in zip(strides, box, strict=True) if a < b]
+
+
 def _volume(strides: list[int], box: Sequence[Span], outer: Sequence[int], lengths: list[int]) -> int:
-    axes = [(stride, b - a + 1) for stride, (a, b) in zip(strides, box, strict=True) if a < b]
+    axes = _axes(strides, box)
     axes += [(abs(stride), length) for stride, length in zip(outer, lengths, strict=True) if stride and length > 1]
-    block, _ = regions.nest(0, 1, sorted(axes))
-    return block.width * prod(count for count, _ in block.axes)
+    return regions.nest(0, 1, sorted(axes))[0].nbytes

@@ -46,6 +46,7 @@ def judge(trace: Trace, alone: bool = False) -> Verdict:
     assert overlap is not None
     by_site = {access.site.index: access for access in trace.accesses}
     write, other = (by_site[piece.site] for piece in overlap)
+    writes = [piece if piece.is_nested(repeats=True) else piece._replace(exact=False) for piece in writes]
     undivided = Pattern(numbering, simplify.covered(wide_reads), simplify.covered(writes))
     if obstacle := _against_merging(trace.accesses, trace.alignment, write, other):
         return Verdict("single", undivided, None, obstacle)

@@ -52,6 +52,7 @@ class Loop:
     tests: list[Test] = field(default_factory=list)
     complete: bool = False  # whether the tests are the only ways out
     updates: dict[Node, Node] = field(default_factory=dict)  # the next value of each orbit that needs only itself
+    drifts: dict[Node, tuple[int, int]] = field(default_factory=dict)  # or the least and most that is added to it
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -90,7 +90,7 @@ def _join_branches(
     for access in accesses:
         if access.site.count is None or access.guard is values.paths.guards[homes[access.site.instruction]]:
             twins[access.address, access.size, access.site.writing, access.site.padded].append(access)
-    guards = {}
+    guards: dict[Access, Guard] = {}
     for group in twins.values():
         blocks = {homes[access.site.instruction] for access in group}
         top = min(blocks, key=flow.rank.__getitem__)

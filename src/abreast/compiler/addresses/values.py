@@ -1,19 +1,17 @@
 """Translates a kernel's integers and pointers into the graph, on demand. What it does not know becomes `unknown`."""
 
 import re
-from functools import partial
 
 from abreast.compiler import ir
 from abreast.compiler.addresses import calls
 from abreast.compiler.addresses.graph import Graph, Loop, Node
+from abreast.compiler.addresses.induction import Induction, constant_range
 from abreast.compiler.addresses.paths import Paths
 
 _DEEPEST = 32  # operations between a value and others already translated
-_LONGEST_STEP = 16  # instructions that take a loop variable to its next value
+_LONGEST_CHAIN = 16  # of getelementptrs into a struct or a table
 _ARITHMETIC = ("add", "sub", "mul", "shl", "lshr", "ashr", "udiv", "sdiv", "urem", "srem", "and", "or", "xor")
 _RESIZES = ("trunc", "zext", "sext", "ptrtoint", "inttoptr")
-
-Step = tuple[Node, int]  # what an iteration adds to a variable, and in how many of its low bits that holds
 
 
 class Values:
@@ -26,7 +24,7 @@ class Values:
         self.orbits: dict[Node, ir.Value] = {}  # each with its next value
         self._module, self._flow = module, flow
         self._arguments = {argument.name: (index, argument) for index, argument in enumerate(function.arguments)}
-        self._definitions = {
+        self.definitions = {
             instruction.name: (instruction, block.name)
             for block in function.blocks
             for instruction in block.instructions
@@ -42,7 +40,7 @@ class Values:
             own.counter = Node("counter", 64, detail=own, loops=self._masks[loop.header])
         for block in flow.order:
             header = self.loops.get(block)
-            self.paths.add(block, header and Node("iterates", 1, detail=header, loops=self._mask(block)))
+            self.paths.add(block, Node("iterates", 1, detail=header, loops=self.mask(block)) if header else None)
 
     def node(self, value: ir.Value, lane: int = 0) -> Node:
         lane = lane if value.type.kind == "vector" else 0
@@ -58,7 +56,7 @@ class Values:
             else:
                 node = self.graph.make("scalar", bits, detail=(index, lane * bits // 8))
         else:
-            instruction, block = self._definitions[value.text]
+            instruction, block = self.definitions[value.text]
             if self._depth < _DEEPEST:
                 self._depth += 1
                 node = (
@@ -67,11 +65,12 @@ class Values:
                     else self._pure(instruction, lane)
                 )
                 self._depth -= 1
-            node = node or self.graph.unknown(bits, self._mask(block), self._table_range(instruction))
+            node = node or self.graph.unknown(bits, self.mask(block), self._table_range(instruction))
         self._nodes[value.text, lane] = node
         return node
 
-    def _mask(self, block: str) -> int:
+    def mask(self, block: str) -> int:
+        """The bits of the loops that the block is in."""
         loop = self._flow.loop_of.get(block)
         return self._masks[loop.header] if loop else 0
 
@@ -110,7 +109,7 @@ class Values:
             case "select":
                 return graph.select(operand(0), operand(1), operand(2))
             case "getelementptr":
-                return graph.make("add", bits, operand(0), self._displacement(instruction, lane))
+                return graph.make("add", bits, operand(0), self.displacement(instruction, lane))
             case "call":
                 return calls.translate(graph, instruction, operand)
             case "load":
@@ -151,7 +150,7 @@ class Values:
                 return self.node(operands[position == lane], lane)
         return None
 
-    def _displacement(self, instruction: ir.Instruction, lane: int) -> Node:
+    def displacement(self, instruction: ir.Instruction, lane: int) -> Node:
         """The bytes that a getelementptr adds."""
         assert instruction.element_type
         graph, type, fixed, terms = self.graph, ir.array_type(0, instruction.element_type), 0, []
@@ -174,8 +173,8 @@ class Values:
     def _root(self, pointer: ir.Value) -> tuple[str, list[ir.Instruction]]:
         """The name that a pointer is derived from, and the getelementptrs in between."""
         steps: list[ir.Instruction] = []
-        while len(steps) < _LONGEST_STEP:
-            step = self._definitions[pointer.text][0] if pointer.text in self._definitions else pointer.expression
+        while len(steps) < _LONGEST_CHAIN:
+            step = self.definitions[pointer.text][0] if pointer.text in self.definitions else pointer.expression
             if step is None or step.opcode != "getelementptr":
                 break
             steps.append(step)
@@ -187,7 +186,7 @@ class Values:
         index, argument = self._arguments.get(name, (0, None))
         if argument is None or argument.byval is None or "readonly" not in argument.attributes.split():
             return None
-        parts, bits = [self._displacement(step, 0) for step in steps], load.type.scalar.bits
+        parts, bits = [self.displacement(step, 0) for step in steps], load.type.scalar.bits
         if bits % 8 or load.type.scalar.kind != "int" or any(part.operation != "constant" for part in parts):
             return None
         offset = sum(part.detail for part in parts) + lane * bits // 8
@@ -217,7 +216,7 @@ class Values:
         start = next(iter(forward.values()))
         if any(node is not start for node in forward.values()):
             start = self.graph.choice([(self.paths.arrival(label, block), node) for label, node in forward.items()])
-        following = {value for label, value in incoming.items() if label not in forward}
+        following = list(dict.fromkeys(value for label, value in incoming.items() if label not in forward))
         if not following:
             return start
         if start.bits == 1 or phi.type.kind == "vector":
@@ -226,55 +225,15 @@ class Values:
         # The step may depend on the variable itself, and then it stays an orbit.
         orbit = Node("orbit", bits, (start,), loop, loop.counter.loops, start.vague)
         self._nodes[phi.value.text, 0] = orbit
-        steps = {self._step(value, phi, [_LONGEST_STEP]) for value in following}
-        if len(steps) > 1 or (step := steps.pop()) is None or step[0].loops & loop.bit:
-            if len(following) == 1:
-                self.orbits[orbit] = following.pop()
+        step = Induction(self, phi, loop).step(following)
+        if step is None or step.amount.loops & loop.bit:
+            if step and step.bits == bits and (drift := constant_range(step.amount)):
+                loop.drifts[orbit] = drift
+            elif len(following) == 1:
+                self.orbits[orbit] = following[0]
             return orbit
-        node = graph.make("add", bits, start, graph.make("mul", bits, step[0], loop.counter))
-        if step[1] < bits:
+        node = graph.make("add", bits, start, graph.make("mul", bits, step.amount, loop.counter))
+        if step.bits < bits:
             junk = Node("junk", bits, loops=loop.counter.loops)
-            node = graph.make("add", bits, node, graph.scaled(junk, 1 << step[1]))
+            node = graph.make("add", bits, node, graph.scaled(junk, 1 << step.bits))
         return node
-
-    def _step(self, value: ir.Value, phi: ir.Instruction, budget: list[int]) -> Step | None:
-        """What must be added to the loop variable to get this value, if additions and casts are all that lie between."""
-        graph, bits = self.graph, phi.type.bits
-        if value.text == phi.name:
-            return graph.constant(0, bits), bits
-        budget[0] -= 1
-        if budget[0] < 0 or value.text not in self._definitions:
-            return None
-        instruction, block = self._definitions[value.text]
-        opcode, operands, home = instruction.opcode, instruction.operands, self._definitions[phi.value.text][1]
-        if not self._mask(block) & self.loops[home].bit:
-            return None
-        earlier = partial(self._step, phi=phi, budget=budget)
-        if opcode == "phi" and block not in self.loops:
-            steps = set(map(earlier, operands))
-            return steps.pop() if len(steps) == 1 else None
-        if kept := self._low_bits(instruction):
-            step = earlier(kept[0])
-            return step and (step[0], min(step[1], kept[1]))
-        adds = opcode == "add" or (opcode == "or" and "disjoint" in instruction.flags)
-        for position in (0, 1) if adds else (0,) if opcode in ("sub", "getelementptr") else ():
-            if step := earlier(operands[position]):
-                is_pointer = opcode == "getelementptr"
-                addend = self._displacement(instruction, 0) if is_pointer else self.node(operands[1 - position])
-                addend = graph.resize(addend, bits, signed=True)
-                return graph.make("sub" if opcode == "sub" else "add", bits, step[0], addend), step[1]
-        return None
-
-    def _low_bits(self, instruction: ir.Instruction) -> tuple[ir.Value, int] | None:
-        """An operand whose low bits the instruction passes on, and how many."""
-        opcode, operands, bits = instruction.opcode, instruction.operands, instruction.type.bits
-        if opcode in ("trunc", "zext", "sext", "freeze"):
-            return operands[0], min(bits, operands[0].type.bits)
-        number = operands[1].integer if opcode in ("and", "ashr") else None
-        if number is None or number <= 0:
-            return None
-        if opcode == "and":
-            return (operands[0], number.bit_length()) if number & (number + 1) == 0 else None
-        shift, _ = self._definitions.get(operands[0].text, (None, ""))
-        undoes = shift and shift.opcode == "shl" and shift.operands[1].integer == number
-        return (shift.operands[0], bits - number) if shift and undoes else None

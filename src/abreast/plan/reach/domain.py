@@ -113,7 +113,7 @@ class Domain:
 
     def boxes(self, most: int) -> list[Domain]:
         """Parts that are plain boxes, as far as about `most` parts allow. Together they are the same points."""
-        done, pending = [], [self]
+        done, pending = list[Domain](), [self]
         while pending:
             domain = pending.pop()
             cuts = (domain._cut(each) for each in domain.constraints if not domain.is_vague(each.terms))

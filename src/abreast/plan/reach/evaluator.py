@@ -210,7 +210,7 @@ class Evaluator(Arithmetic):
             case "choice":
                 return self._choice(domain, node)
             case "counter":
-                return loops.count(self, domain, node.detail, vague=True)
+                return loops.count(self, domain, node.detail)
             case "orbit":
                 return loops.orbit(self, domain, node)
         return self._leaf(domain, node)
@@ -304,7 +304,8 @@ class Evaluator(Arithmetic):
             return self.form(domain, values[chosen.constant])
         ways = {}
         for arm, way in enumerate(node.operands[::2]):
-            if parts := self.assume(domain, way, True):
+            # Data seldom rules an arm out, so with no splits left it is not worth the look.
+            if parts := [domain] if way.vague and self.splits <= 0 else self.assume(domain, way, True):
                 ways[arm] = parts
         if len(ways) == 1:
             return self.form(domain, values[next(iter(ways))])

@@ -22,20 +22,34 @@ def enter(evaluator: Evaluator, domain: Domain, loop: Loop) -> Domain:
     return _counted(evaluator, domain, loop, vague=False)
 
 
-def count(evaluator: Evaluator, domain: Domain, loop: Loop, vague: bool) -> Form:
+def count(evaluator: Evaluator, domain: Domain, loop: Loop) -> Form:
     """The counter as seen from after the loop, where it is that of the last iteration. Extends the domain in place."""
-    counted = _counted(evaluator, domain, loop, vague)
+    counted = _counted(evaluator, domain, loop, vague=True)
     domain.bounds, domain.constraints, domain.exact = counted.bounds, counted.constraints, counted.exact
     return counted.known[loop.counter]
 
 
 def orbit(evaluator: Evaluator, domain: Domain, node: Node) -> Form | None:
-    """The range of a variable such as a halving stride, found by following it."""
     loop: Loop = node.detail
+    if node in loop.drifts:
+        return _drift(evaluator, domain, node, loop)
+    return _follow(evaluator, domain, node, loop) if node in loop.updates else None
+
+
+def _drift(evaluator: Evaluator, domain: Domain, node: Node, loop: Loop) -> Form:
+    """A variable such as a count of matches, which grows by more in some iterations than in others."""
+    start, counter = evaluator.form(domain, node.operands[0]), evaluator.form(domain, loop.counter)
+    (least, greatest), iterations = loop.drifts[node], domain.span(counter)[1]
+    total = domain.unknown(min(least * iterations, 0), max(greatest * iterations, 0))
+    domain.restrict(total - counter * least, 0, (greatest - least) * iterations)
+    domain.restrict(counter * greatest - total, 0, (greatest - least) * iterations)
+    return start + total
+
+
+def _follow(evaluator: Evaluator, domain: Domain, node: Node, loop: Loop) -> Form | None:
+    """The range of a variable such as a halving stride."""
     tests = [test for test in loop.tests if test.variable is node]
     current, seen = domain.value(evaluator.form(domain, node.operands[0])), list[int]()
-    if node not in loop.updates:
-        return None
     with evaluator.undivided():
         while current is not None and len(seen) < _LONGEST_ORBIT:
             current = number(current).reduced(node.bits).constant

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from abreast.compiler.addresses import Access
 from abreast.geometry import Grid, Triple
-from abreast.plan import regions
 from abreast.plan.call import Call, View
 from abreast.plan.pieces import Digit, Piece
 from abreast.plan.reach.arithmetic import Refine, inner_width
@@ -98,7 +97,7 @@ class Tracer:
             site = access.site
             twins[access.address, access.guard, access.size, site.padded, site.parameters].append(access)
         for group in twins.values():
-            access, pieces, inside = group[0], [], True
+            access, pieces, inside = group[0], list[Piece](), True
             for case in self._cases(evaluator, access, parameters, written):
                 inside &= self._in_bounds(case)
                 pieces += self._pieces(case, cut, written)
@@ -181,18 +180,17 @@ class Tracer:
                     first, last = box.bounds[variable]
                     start += coefficient * (first if coefficient > 0 else last)
                     axes += [(abs(coefficient), last - first + 1)] if first < last else []
-            inner, whole = regions.nest(start, access.size, sorted(axes))
             yield Piece(
                 start,
-                inner.width,
-                tuple(regions.axes_of(inner)),
+                access.size,
+                (),
                 tuple([form.terms.get(variable, 0) for variable in cut]),
                 tuple([box.bounds[variable] for variable in cut]),
                 view.offset + low,
                 view.offset + high,
-                exact and whole,
+                exact,
                 access.site.index,
-            )
+            ).with_runs(access.size, sorted(axes))
 
 
 def _tightened(domain: Domain, form: Form) -> tuple[Domain, Form]:
