@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
+# Methods that people who come from other libraries look for.
+_HABITS: dict[object, str] = {
+    "build": "A Program is built when it is made: write Program(source, options).",
+    "all_kernels": "list(program) gives the kernels' names.",
+    "get_function": "Write program[name].",
+}
+
 
 class NoSuchKernel(ArgumentError, AttributeError, KeyError):
     """A program has no kernel of that name. `hasattr` and `except KeyError` both recognise it."""
@@ -73,6 +80,15 @@ class Kernel:
         call, _ = self.binder.bind(args, global_size, local_size, global_offset)
         return self.planner.plan(call)
 
+    if not TYPE_CHECKING:  # Type checkers should go on refusing the call.
+
+        def __call__(self, *args, **keywords):
+            """PyOpenCL's and CuPy's kernels are called, so say what to write instead."""
+            arguments = "".join(f"{parameter.name}, " for parameter in self.parameters)
+            raise TypeError(
+                f"A kernel is not called. Write abreast.run(program.{self.name}, {arguments}global_size=n)."
+            )
+
     def __reduce__(self) -> tuple[type[Kernel], tuple[Unit, str]]:
         return Kernel, (self.unit, self.name)
 
@@ -96,6 +112,8 @@ class Program:
     @classmethod
     def from_file(cls, path: StrPath, options: Given = ()) -> Self:
         """Headers are looked for beside the file, and then in each `-I` directory."""
+        if isinstance(path, str) and "\n" in path and "{" in path:
+            raise CompileError("Program.from_file takes a path. For source text, use Program(source).")
         file = Path(path)
         return cls._of(frontend.compile_source(files.read(file, MAX_SOURCE_BYTES), file.name, file.parent, options))
 
@@ -152,7 +170,7 @@ def _encoded(source: object) -> bytes:
     if isinstance(source, os.PathLike) or (isinstance(source, str) and _looks_like_a_path(source)):
         raise CompileError(f"Program takes source text. For a file, use Program.from_file({os.fspath(source)!r}).")
     if not isinstance(source, str):
-        raise CompileError(f"Program takes source text, not {type(source).__name__}")
+        raise CompileError(f"Program takes source text, not {type(source).__name__}. Write Program(source, options).")
     return source.encode(errors="surrogatepass")
 
 
@@ -163,6 +181,8 @@ def _looks_like_a_path(source: str) -> bool:
 def _missing(name: object, names: list[str]) -> str:
     import difflib
 
+    if name in _HABITS:
+        return f"there is no kernel {name!r}. {_HABITS[name]}"
     if not names:
         return f"there is no kernel {name!r}: the program has none. Declare one with `kernel void`."
     guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), names, n=1))

@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 import pytest
@@ -61,7 +62,27 @@ def test_options_reach_the_code():
     assert Program(STORE, "-cl-opt-disable").unit.ir == plain.unit.ir
 
 
-def test_warnings_matter_only_under_werror():
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("int f(int x) { x + ONE; } kernel void k(global int *o) { *o = f(1); }", "does not return a value"),
+        ("kernel void k(global int *o) { int sum; sum += ONE; *o = sum; }", "'sum' is uninitialized"),
+        ("kernel void k(global int *o) { *o == ONE; }", "comparison result unused"),
+    ],
+)
+def test_likely_mistakes_are_warned_of_even_from_the_cache(code, words):
+    source = f"#define ONE (0 + 1)\n{code}"
+    for _ in range(2):
+        with pytest.warns(SyntaxWarning, match=words) as caught:
+            Program(source)
+        assert str(caught[0].message).startswith("<source>:2:") and code in str(caught[0].message)
+        assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        Program(source, "-w")
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_warnings_matter_only_under_werror():
     source = "kernel void k(global int *out) { global float *f = out; *f = 1; }"
     assert "k" in Program(source)
     with pytest.raises(CompileError, match="incompatible pointer types"):

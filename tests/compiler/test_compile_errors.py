@@ -162,3 +162,23 @@ def test_a_type_with_too_many_fields():
 
 def test_a_crash_of_clang_is_an_error():
     assert message("int x = " + "!" * 200_000 + "1;").startswith("the compiler crashed")
+
+
+@pytest.mark.parametrize(
+    ("source", "note"),
+    [
+        ('extern "C" __global__ void k(float *x) {}', "looks like CUDA"),
+        ("kernel void k(global float *x) { x[threadIdx.x] = 1; }", "looks like CUDA"),
+        ("kernel void k(global float *x) { *x = sqrtf(*x); }", "no suffix"),
+        ("kernel void k(global uint32_t *x) {}", "uchar to ulong"),
+        ("#include <math.h>", "need no #include"),
+        ("#include <pyopencl-complex.h>", "PyOpenCL's headers"),
+        ("kernel void k(size_t n) {}", "as ulong"),
+        ("kernel void k(int n) { local float tile[n]; }", "abreast.Local"),
+        ("kernel void k(global float *x) { atomic_add(x, 1.0f); }", "atomic_cmpxchg"),
+    ],
+)
+def test_habits_from_elsewhere_get_a_note(source, note):
+    text = message(source)
+    assert note in text.partition("\nnote: ")[2]
+    assert "prelude.h" not in text

@@ -84,3 +84,23 @@ def test_llvm_stays_out_of_the_users_process(tmp_path):
         "assert 'llvmlite' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "out"], check=True)
+
+
+def test_habits_from_other_libraries_are_told_what_to_write():
+    program = Program(SOURCE, None)
+    with pytest.raises(TypeError, match=r"abreast.run\(program.scale, a, y, global_size=n\)"):
+        program.scale(None, (4,), None, 2, np.ones(4))
+    with pytest.raises(AttributeError, match="built when it is made"):
+        program.build()
+    with pytest.raises(CompileError, match=r"use Program\(source\)"):
+        Program.from_file(SOURCE)
+    with pytest.raises(CompileError, match="not dict"):
+        Program(SOURCE, {"N": 4})
+
+
+@pytest.mark.parametrize("specifier", ["inline", "extern inline", "static inline"])
+def test_inline_kernels_and_helpers_run(pool, specifier):
+    source = f"{specifier} int seven(void) {{ return 7; }} inline kernel void k(global int *o) {{ *o = seven(); }}"
+    out = np.zeros(1, np.int32)
+    pool.run(Program(source).k, out, global_size=1)
+    assert out[0] == 7

@@ -53,6 +53,11 @@ class Budget(NamedTuple):
 BUDGET = Budget()
 
 
+class Result(NamedTuple):
+    output: bytes
+    warnings: str
+
+
 @cache
 def executable() -> Path:
     """The zig executable, which holds clang. Nothing else in its package is used."""
@@ -64,6 +69,13 @@ def executable() -> Path:
 
 def run(arguments: Sequence[str], source: bytes, *, directory: Path | None = None, budget: Budget = BUDGET) -> bytes:
     """Gives `source` to `clang -cc1` and returns its output, or raises a `CompileError`."""
+    return attempt(arguments, source, directory=directory, budget=budget).output
+
+
+def attempt(
+    arguments: Sequence[str], source: bytes, *, directory: Path | None = None, budget: Budget = BUDGET
+) -> Result:
+    """Like `run`, for a caller who wants the warnings too."""
     command = [str(executable()), "clang", "-cc1", "-disable-free", "-disable-pragma-debug-crash", *arguments]
     # Variables such as CPATH would change the result behind the cache's back.
     return run_confined([*command, "-o", "-", "-"], source, directory=directory, budget=budget, environment={})
@@ -76,7 +88,7 @@ def run_confined(
     directory: Path | None = None,
     budget: Budget = BUDGET,
     environment: Mapping[str, str] | None = None,
-) -> bytes:
+) -> Result:
     """Runs a compiler that reads all of its standard input before it starts work."""
     with _scratch() as output, _scratch() as messages:
         try:
@@ -95,11 +107,12 @@ def run_confined(
             finally:
                 watchdog.cancel()
                 child.kill()
-        if child.returncode == 0:
-            output.seek(0)
-            return output.read()
         messages.seek(0)
-        raise _failure(child.returncode, messages.read(_MESSAGE_BYTES).decode(errors="replace").rstrip(), budget)
+        said = messages.read(_MESSAGE_BYTES).decode(errors="replace").rstrip()
+        if child.returncode != 0:
+            raise _failure(child.returncode, said, budget)
+        output.seek(0)
+        return Result(output.read(), said)
 
 
 def _scratch() -> BinaryIO:

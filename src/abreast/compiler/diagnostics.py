@@ -5,13 +5,13 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from abreast.compiler import files
+from abreast.compiler import clang, files
 from abreast.compiler.metadata import Location
 from abreast.compiler.preprocess import MAX_SOURCE_BYTES, Source
 from abreast.errors import CompileError
 
 _HEADING = re.compile(r"^(?=\S.*?: (?:fatal error|error|warning|note): |In file included from )", re.MULTILINE)
-_OURS = ("<stdin>", "<scratch space>", "<built-in>")
+_OURS = ("<stdin>", "<scratch space>", "<built-in>", str(clang.PRELUDE))
 _LONGEST_LINE = 400
 
 # To clang, most of what abreast lacks is only a name that nobody declared.
@@ -30,6 +30,25 @@ _NOTES = {
     ),
     _UNKNOWN % r"(read|write)_image\w+|CLK_(NORMALIZED|ADDRESS|FILTER)\w+": "images are not supported.",
     _UNKNOWN % "asm" + r"|inline assembly": "inline assembly is not supported, since a kernel runs on every device.",
+    # Habits from CUDA, C and PyOpenCL.
+    _UNKNOWN % r"__(global|device|shared)__|__syncthreads|(thread|block)Idx|(block|grid)Dim|atomic[A-Z]\w+"
+    + r'|\| *extern "C"': (
+        "this looks like CUDA, and abreast compiles OpenCL C. Write `kernel void f(global float *x)`, and use "
+        "get_global_id(0), `local`, barrier(CLK_LOCAL_MEM_FENCE) and atomic_add."
+    ),
+    _UNKNOWN % r"(a?(sin|cos|tan)h?|atan2|(exp|log)(2|10)?|r?sqrt|pow|fabs|fm(in|ax|od|a)|floor|ceil|round|erfc?)f": (
+        "OpenCL C's math functions have no suffix: sqrt takes floats too."
+    ),
+    _UNKNOWN % r"u?int(8|16|32|64)_t": "char, short, int and long have 8, 16, 32 and 64 bits, as do uchar to ulong.",
+    r"'(math|std(io|int|lib|def|bool)|float|limits)\.h' file not found": "OpenCL C's builtins need no #include.",
+    r"'pyopencl-[^']*' file not found": (
+        "for PyOpenCL's headers, pass the options ['-I', Path(pyopencl.__file__).with_name('cl')]."
+    ),
+    r"size_t' .* cannot be used as the type of a kernel parameter": "declare the parameter as ulong.",
+    r"variable length arrays": "take a `local` pointer and pass abreast.Local(nbytes), or fix the length with -D.",
+    r"call to 'atom(ic)?_\w+'": (
+        "atomics take a global or local pointer to integers. For floats, loop on atomic_cmpxchg, or write partial sums."
+    ),
 }
 
 
@@ -41,12 +60,13 @@ class Refusal(CompileError):
         self.location = location
 
 
-def from_clang(messages: str, source: Source) -> CompileError:
+def readable(messages: str, source: Source) -> str:
+    """Clang's errors or warnings, with paths as the author gave them, and notes on the likely cause."""
     entries = [entry for entry in _HEADING.split(messages) if not _is_noise(entry)]
     notes = [f"note: {note}" for pattern, note in _NOTES.items() if re.search(pattern, messages)]
     text = "\n".join(["".join(entries).rstrip(), *notes])
     names = rf"^(In file included from )?(?:\./|(?={re.escape(source.name)}:))"
-    return CompileError(re.sub(names, lambda match: (match[1] or "") + _folder(source), text, flags=re.MULTILINE))
+    return re.sub(names, lambda match: (match[1] or "") + _folder(source), text, flags=re.MULTILINE)
 
 
 def from_refusal(refusal: Refusal, source: Source) -> CompileError:

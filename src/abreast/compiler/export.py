@@ -44,7 +44,7 @@ def _generate_in_child(unit: Unit, target: str, arch: str | None) -> tuple[bytes
         answer = clang.run_confined(command, request, budget=_CODE_GENERATION, environment=environment)
     except CompileError as error:
         raise CompileError(f"cannot export to {target}: {error}") from None
-    return msgspec.msgpack.decode(answer, type=tuple[bytes, str | None])
+    return msgspec.msgpack.decode(answer.output, type=tuple[bytes, str | None])
 
 
 def _generate() -> None:

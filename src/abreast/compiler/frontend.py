@@ -3,6 +3,7 @@
 What only a miss or an error needs is imported then, so that a cached program loads quickly.
 """
 
+import warnings
 from pathlib import Path
 
 import msgspec
@@ -11,17 +12,23 @@ from abreast.compiler import cache, clang, preprocess
 from abreast.compiler.options import Given, Options, parse
 from abreast.compiler.preprocess import Source
 from abreast.compiler.unit import Unit
+from abreast.errors import CompileError
 
 
 def compile_source(source: bytes, name: str = "<source>", directory: Path | None = None, options: Given = ()) -> Unit:
-    """`name` is the file's, without its `directory`. Raises `CompileError`."""
-    written = Source(source, name, directory)
+    """`name` is the file's, without its `directory`. Raises `CompileError`, and warns of likely mistakes."""
+    written, parsed = Source(source, name, directory), parse(options)
     try:
-        return msgspec.msgpack.decode(_encoded_unit(written, parse(options)), type=Unit)
+        unit, doubts = msgspec.msgpack.decode(_encoded_unit(written, parsed), type=tuple[Unit, str])
     except clang.Rejected as rejection:
         from abreast.compiler import diagnostics
 
-        raise diagnostics.from_clang(str(rejection), written) from None
+        raise CompileError(diagnostics.readable(str(rejection), written)) from None
+    if doubts and not parsed.quiet:
+        from abreast.compiler import diagnostics
+
+        warnings.warn(diagnostics.readable(doubts, written), SyntaxWarning, stacklevel=3)
+    return unit
 
 
 def _encoded_unit(source: Source, options: Options) -> bytes:
@@ -43,16 +50,19 @@ def _expand(source: Source, options: Options) -> bytes:
 
 
 def _compile(source: Source, text: bytes, options: Options) -> bytes:
+    """The unit, and clang's warnings."""
+    from abreast.compiler import translate
     from abreast.compiler.diagnostics import Refusal, from_refusal
-    from abreast.compiler.translate import translate
 
+    # The source as written draws the same messages, but with the author's own columns and macros.
+    as_written = source.named, [*options.arithmetic, *options.preprocessor], source.directory
     try:
         try:
-            ir, kernels = translate(text, options.arithmetic)
+            ir, kernels, has_warnings = translate.translate(text, options.arithmetic)
         except (clang.Rejected, Refusal):
-            # The source as written fails in the same way, but with the author's own columns and macros.
-            translate(source.named, [*options.arithmetic, *options.preprocessor], source.directory)
+            translate.translate(*as_written)
             raise
     except Refusal as refusal:
         raise from_refusal(refusal, source) from None
-    return msgspec.msgpack.encode(Unit(cache.key(text, options.lasting), text, options.lasting, ir, kernels))
+    unit = Unit(cache.key(text, options.lasting), text, options.lasting, ir, kernels)
+    return msgspec.msgpack.encode((unit, translate.warnings(*as_written) if has_warnings else ""))

@@ -3,12 +3,12 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from abreast.errors import CompileError
 
-Given = str | Iterable[str | os.PathLike[str]]
+Given = str | Iterable[str | os.PathLike[str]] | None
 
 # These change what clang makes of the source.
 _ARITHMETIC = frozenset(
@@ -34,6 +34,7 @@ class Options(NamedTuple):
     preprocessor: tuple[str, ...]  # for clang, and spent once the source is expanded
     lasting: tuple[str, ...]  # the `-cl-…` options that hold for the expanded text too
     strict: bool  # whether warnings are errors
+    quiet: bool  # whether they are dropped
 
     @property
     def arithmetic(self) -> tuple[str, ...]:
@@ -62,12 +63,15 @@ def parse(given: Given) -> Options:
                 + ", ".join(sorted(_ARITHMETIC | _HINTS))
             )
     lasting = tuple(sorted(flags - {"-w", "-Werror"}))
-    return Options(tuple(preprocessor), lasting, strict="-Werror" in flags and "-w" not in flags)
+    quiet = "-w" in flags
+    return Options(tuple(preprocessor), lasting, strict="-Werror" in flags and not quiet, quiet=quiet)
 
 
 def _words(given: Given) -> Iterator[str]:
-    if isinstance(given, bytes) or not isinstance(given, Iterable):
-        raise CompileError(f"options must be a string or a list of strings, not {type(given).__name__}")
+    if given is None:
+        return
+    if isinstance(given, bytes | Mapping) or not isinstance(given, Iterable):
+        raise CompileError(f"options must be a string or a list of strings, not {type(given).__name__}: ['-DN=4'], say")
     for item in [given] if isinstance(given, str) else given:
         text = os.fspath(item) if isinstance(item, os.PathLike) else item
         if not isinstance(text, str) or "\0" in text:

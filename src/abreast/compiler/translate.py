@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from abreast.compiler import clang, ir, layouts, signature, support
 from abreast.compiler.diagnostics import Refusal
@@ -10,10 +11,17 @@ from abreast.compiler.unit import Signature
 
 # Real kernels draw many warnings, some of which clang has since made errors. These few remain so.
 _ERRORS = ("int-conversion", "implicit-int", "return-mismatch", "gnu-label-as-value", "alloca")
-_ARGUMENTS = (
+# These nearly always mean a wrong result, which no check at run time would notice.
+_WARNINGS = ("return-type", "uninitialized", "unsequenced", "unused-comparison", "sizeof-array-argument")
+_CHECKS = (
     *clang.OPENCL,
-    *("-Wno-everything", *(f"-Werror={name}" for name in _ERRORS), "-ferror-limit", "10", "-fno-gnu-inline-asm"),
-    # At -O0, clang would emit no body for a C99 `inline` function, and no loop hints without -funroll-loops.
+    *("-Wno-everything", *(f"-W{name}" for name in _WARNINGS), "-Wno-sometimes-uninitialized"),
+    *(*(f"-Werror={name}" for name in _ERRORS), "-ferror-limit", "10", "-fno-gnu-inline-asm"),
+)
+_ARGUMENTS = (
+    *_CHECKS,
+    "-fgnu89-inline",  # In C99, an `inline` kernel would be no definition.
+    # At -O0, clang would emit no body for an `extern inline` function, and no loop hints without -funroll-loops.
     *("-O2", "-funroll-loops", "-disable-llvm-passes", "-emit-llvm", "-discard-value-names"),
     *("-cl-kernel-arg-info", "-debug-info-kind=standalone"),
     # Real kernels pun types, and use variables that they have not set. LLVM would delete the code that does.
@@ -22,9 +30,19 @@ _ARGUMENTS = (
 )
 
 
-def translate(code: bytes, arguments: Sequence[str], directory: Path | None = None) -> tuple[str, dict[str, Signature]]:
-    """`Unit.ir` and `Unit.kernels`. Raises `clang.Rejected` or a `Refusal`, in terms of `code`."""
-    emitted = clang.run([*_ARGUMENTS, *arguments], code, directory=directory)
+class Translation(NamedTuple):
+    ir: str
+    kernels: dict[str, Signature]
+    has_warnings: bool
+
+
+def warnings(code: bytes, arguments: Sequence[str], directory: Path | None) -> str:
+    return clang.attempt([*_CHECKS, "-fsyntax-only", *arguments], code, directory=directory).warnings
+
+
+def translate(code: bytes, arguments: Sequence[str], directory: Path | None = None) -> Translation:
+    """Raises `clang.Rejected` or a `Refusal`, in terms of `code`."""
+    emitted, said = clang.attempt([*_ARGUMENTS, *arguments], code, directory=directory)
     if emitted.count(b"\n  ") > 2 * support.MAX_INSTRUCTIONS:  # debug records count too
         raise Refusal(f"the program has more than the limit of {support.MAX_INSTRUCTIONS:,} instructions")
     try:
@@ -41,4 +59,4 @@ def translate(code: bytes, arguments: Sequence[str], directory: Path | None = No
     module = optimise(module)
     support.check_complete(module)
     signatures = (signature.completed(known, module, module.functions[name]) for name, known in declared.items())
-    return str(module), {each.name: each for each in signatures}
+    return Translation(str(module), {each.name: each for each in signatures}, bool(said))
