@@ -25,7 +25,8 @@ T = TypeVar("T")
 
 # After this long a wake-up is a small part of the job. The borrower spins, so it needs a core to spare.
 _LOAN_SECONDS = 0.004 if len(os.sched_getaffinity(0)) >= 8 else 0.001
-_PILE, _PILE_PATIENCE_SECONDS = 15, 0.001
+_TURN_PATIENCE_SECONDS = 0.001
+_PILE = 15
 _POSTS_A_STEP = 64  # So that a flood of submissions can't keep answers waiting.
 
 
@@ -173,18 +174,19 @@ class Loop:
         self._sources.unregister(descriptor)
 
     def lend(self, begin: Callable[[], object], finished: Callable[[], bool]) -> None:
-        """Posts `begin` and, if the loop is idle, runs it on this thread for a moment or until `finished`."""
-        if self._turn.locked() or not self._borrow(begin, finished, 0):
+        """Posts `begin` and, if the loop is free, runs it on this thread for a moment or until `finished`."""
+        if not self._borrow(begin, finished):
             self.post(begin)
 
-    def hand_in(self, callback: Callable[[], object]) -> None:
-        """Posts, and takes a step if posts pile up: a busy caller's GIL starves the loop, and so the devices."""
-        if len(self._inbox) < _PILE or not self._borrow(callback, lambda: True, _PILE_PATIENCE_SECONDS):
+    def hand_in(self, callback: Callable[[], object], idle: bool = False) -> None:
+        """Posts, and takes a step if the devices are idle or posts pile up: a busy caller's GIL starves the loop."""
+        waiting = len(self._inbox)
+        if not (waiting >= _PILE or (idle and not waiting)) or not self._borrow(callback, lambda: True):
             self.post(callback)
 
-    def _borrow(self, begin: Callable[[], object], finished: Callable[[], bool], patience: float) -> bool:
+    def _borrow(self, begin: Callable[[], object], finished: Callable[[], bool]) -> bool:
         with _DeferredInterrupt():
-            if self._stopped or not self._turn.acquire(timeout=patience):
+            if self._stopped or not self._turn.acquire(timeout=_TURN_PATIENCE_SECONDS):
                 return False
             try:
                 if not self._stopped:
