@@ -10,7 +10,7 @@ import numpy as np
 
 from abreast.geometry import Block
 from abreast.plan.arrays import Bytes
-from abreast.plan.layout import Parcel, cut
+from abreast.plan.layout import LIGHT_BYTES, Parcel, cut
 from abreast.runtime.loop import Loop, Promise
 from abreast.runtime.segments import Segment
 from abreast.runtime.threads import Chore, Threads
@@ -50,8 +50,9 @@ class Ring:
         self._bytes = 0
 
     def take(self, nbytes: int) -> Slot:
+        largest = LIGHT_BYTES if nbytes <= LIGHT_BYTES else _MOST_RING_BYTES  # A shuttle keeps its slot.
         for size, slots in self._free.items():
-            if slots and size >= nbytes:
+            if slots and nbytes <= size <= largest:
                 return slots.pop()
         size = max(_SMALLEST_SLOT, 1 << (nbytes - 1).bit_length())
         if size > _FINE_SIZES_FROM:

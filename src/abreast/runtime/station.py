@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Coroutine, Hashable, Iterator
 from time import monotonic
 from typing import Any, NamedTuple
@@ -21,7 +20,6 @@ from abreast.runtime.segments import MARGIN, Segment, segment_of
 
 _STREAM_PIECE_BYTES = 16 << 20
 _STREAM_LANES = 8
-_LINK_KERNELS = 2
 _DEVICE_MEMORY_SHARE = 0.9  # The driver and the kernels' stacks need the rest.
 
 
@@ -69,7 +67,6 @@ class Station:
         self.answered = False
         self.tested_at = 0.0
         self.incident: Incident | None = None  # that ended it
-        self.on_link: deque[int] = deque([-1] * _LINK_KERNELS, _LINK_KERNELS)
         self.slow_launches = 0  # under way, and not known to be quick
         self.parked: dict[Hashable, list[Any]] = {}  # shuttles, the oldest kind first
         self.parked_count = 0

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping
-from functools import partial
 from time import monotonic
-
-import numpy as np
 
 from abreast.errors import DeviceError
 from abreast.geometry import Block, Region
@@ -17,9 +13,9 @@ from abreast.plan.call import View
 from abreast.plan.layout import LIGHT_BYTES, Layout, Route, buffer_for
 from abreast.protocol import Allocate, Done, Launch, Pointer, Release, Step
 from abreast.report import Share, Span
-from abreast.runtime import checks
+from abreast.runtime import checks, merging
 from abreast.runtime.job import JobState, Retry
-from abreast.runtime.loop import Promise, gather
+from abreast.runtime.loop import gather
 from abreast.runtime.process import Lost, Refused, Reply, new_number
 from abreast.runtime.ring import Move, Slot
 from abreast.runtime.room import Held
@@ -75,8 +71,9 @@ class Trip:
             self._setup_seconds += monotonic() - started
         if layout.streams:
             await self._stream_in()
-        if job.recipe.plan.strategy == "merge":
-            await self._fill_private_copies()
+        for index, route in enumerate(layout.routes):
+            if route.merged:
+                await merging.fill(station, job, index, route.outgoing[0], slot.view(route.inbound[0]))
         if moves := self._bring_in():
             await station.copy("stage", slot, moves, self.share.spans)
 
@@ -85,13 +82,7 @@ class Trip:
         self._add_launch(ordinal)
         job.changed.update(layout.direct_outputs)
         timed = layout.bytes_in + layout.bytes_out >= LIGHT_BYTES
-        station = self.station
-        if after or not timed or station.hosted or layout.uses_buffers:
-            return station.process.call(self._steps, after, timed, job.id)
-        # Kernels on host memory share the link. Too many at once all end together, and leave it idle.
-        reply = station.process.call(self._steps, tuple(station.on_link)[:1], timed, job.id)
-        station.on_link.append(reply.batch)
-        return reply
+        return self.station.process.call(self._steps, after, timed, job.id)
 
     def receive(self, done: Done) -> None:
         self.answered = self.station.answered = True
@@ -131,7 +122,9 @@ class Trip:
             if route.outlet == "slot":
                 job.changed.add(index)
                 if route.merged:
-                    await self._merge(index, route)
+                    started = monotonic()
+                    await merging.fold_in(station, job, index, route.outgoing[0], self.slot.view(route.outbound[0]))
+                    spans.append(Span("commit", started, monotonic()))
                 else:
                     write = job.arrays[index].write
                     moves += [(write, parcel) for parcel in route.outbound]
@@ -289,47 +282,3 @@ class Trip:
                     f"{job.report.kernel}: {self.share.device} failed while it sent back an array that the kernel "
                     f"updates in place, so the kernel can't run again. Its worker {cause}"
                 ) from None
-
-    async def _fill_private_copies(self) -> None:
-        job, slot = self.job, self.slot
-        assert slot is not None
-        for index, route in enumerate(self.layout.routes):
-            if route.merged and (merge := job.recipe.plan.uses[index].merge):
-                private = slot.view(route.inbound[0])
-                original = await self._original(index, route.outgoing[0]) if merge.needs_original else private
-                await self.station.copier.call(private.size, partial(merge.prepare, original, private))
-
-    async def _merge(self, index: int, route: Route) -> None:
-        job, block, started = self.job, route.outgoing[0], monotonic()
-        array, merge = job.arrays[index], job.recipe.plan.uses[index].merge
-        assert merge is not None and self.slot is not None
-        private = self.slot.view(route.outbound[0])
-        original = await self._original(index, block) if merge.needs_original else private
-        lock = job.merging = job.merging or threading.Lock()
-
-        def fold_in() -> None:
-            with lock:
-                if (flat := array.flat) is not None:
-                    return merge.commit(original, private, flat[block.offset : block.end])
-                array.read(block, target := np.empty(block.width, np.uint8))
-                merge.commit(original, private, target)
-                return array.write(block, target)
-
-        await self.station.copier.call(block.width, fold_in)
-        self.share.spans.append(Span("commit", started, monotonic()))
-
-    async def _original(self, index: int, block: Block) -> Bytes:
-        """A block of a merged array as it was before the job. Every chunk asks before it runs, so before any commit."""
-        job = self.job
-        low, high = regions.hull(job.recipe.plan.footprints(job.recipe.whole)[index].writes)
-
-        async def snapshot() -> Bytes:
-            copy = np.empty(high - low, np.uint8)
-            await self.station.copier.call(copy.size, partial(job.arrays[index].read, Block(low, high - low), copy))
-            return copy
-
-        originals: dict[int, Promise[Bytes]] = job.originals or {}
-        job.originals = originals
-        if index not in originals:
-            originals[index] = self.station.loop.spawn(snapshot())
-        return (await originals[index])[block.offset - low : block.end - low]
