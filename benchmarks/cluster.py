@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -119,6 +120,8 @@ def kills(trials: int = 20) -> None:
     with abreast.Pool("cpu") as local:
         local.run(kernel, rounds, expected, global_size=ITEMS)
     right = noticed = 0
+    # Else LocalCluster retires a worker that happens to be down again 15 s after it was last killed.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     with two_nodes() as client, ClusterPool(client, "cpu") as pool, warnings.catch_warnings():
         warnings.simplefilter("ignore", abreast.DeviceWarning)
         seconds = pool.run(kernel, rounds, expected.copy(), global_size=ITEMS).seconds

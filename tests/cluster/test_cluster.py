@@ -278,6 +278,20 @@ def test_another_version_is_named_and_refused(client):
         client.run(pretend, real, workers=[address])
 
 
+def test_nodes_close_the_pools_of_a_silent_client_and_reopen_them_for_it(client):
+    def set_lease(seconds):
+        from abreast.cluster import messages
+
+        previous, messages.LEASE_SECONDS = messages.LEASE_SECONDS, seconds
+        return previous
+
+    workers, usual = len(device_workers(client)), max(client.run(set_lease, 0.2).values())
+    with ClusterPool(client, "cpu") as pool:
+        client.run(set_lease, usual)
+        until(lambda: len(device_workers(client)) == workers)
+        check_saxpy(pool)
+
+
 def test_a_cluster_with_no_usable_node_is_refused(client):
     with pytest.raises(abreast.DeviceError, match="no such device"):
         ClusterPool(client, "tpu")
@@ -322,7 +336,7 @@ def test_a_killed_node_costs_only_time_and_its_successor_joins(client, nodes):
         check_saxpy(nodes, devices=node)
 
 
-def test_a_node_that_joins_later_is_used_over_tls():
+def test_nodes_join_later_and_retire_over_tls():
     with local_cluster(1, security=True) as client, ClusterPool(client, "cpu") as pool, warnings.catch_warnings():
         warnings.simplefilter("error", abreast.DeviceWarning)
         check_saxpy(pool)
@@ -330,3 +344,12 @@ def test_a_node_that_joins_later_is_used_over_tls():
         settle(pool, 2)
         assert all(node.address.startswith("tls://127.0.0.1") for node in pool.nodes)
         assert [share.items for share in check_saxpy(pool, devices="1").shares] == [0, N]
+
+        y, sink = np.zeros((2, N), np.uint32)
+        warnings.simplefilter("ignore", abreast.DeviceWarning)
+        jobs = [pool.submit(program.tally, 500, y, sink, global_size=N, max_chunk=N // 16) for _ in range(20)]
+        client.cluster.scale(1)
+        while len(pool.nodes) > 1:
+            jobs.append(pool.submit(program.tally, 500, y, sink, global_size=N, max_chunk=N // 16))
+            jobs[-1].result()
+        assert all(job.result() for job in jobs) and (y == len(jobs)).all()

@@ -36,7 +36,7 @@ def test_a_node_outside_the_affinity_mask_is_ignored():
 
 def test_a_quota_limits_cores_and_copy_threads():
     placement = place([CPU], None, TWO_SOCKETS._replace(quota=4))
-    assert len(placement.cores[0]) == placement.copy_threads == 4
+    assert (len(placement.cores[0]), placement.copy_threads) == (4, 3)
 
 
 def test_given_cores_override():

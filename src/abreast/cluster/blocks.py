@@ -119,7 +119,7 @@ def _meta(array: Any) -> Array:
 
 def _run(*blocks: Array, launch: _Launch) -> tuple[Array, ...]:
     try:
-        service = get_worker().plugins[launch.plugin].service  # type: ignore[attr-defined]
+        service = get_worker().plugins[launch.plugin].service
     except (KeyError, ValueError):
         raise AbreastError(
             "Compute the result of map_blocks on its cluster, before the ClusterPool is closed."

@@ -15,7 +15,7 @@ from typing import Any, Literal
 from abreast.cluster import messages
 from abreast.cluster.hosts import divide_host
 from abreast.cluster.link import Link, Unreachable
-from abreast.cluster.messages import Hand, Means, Open, Request, Roster, Survey
+from abreast.cluster.messages import Compute, Hand, Means, Open, Request, Roster, Survey
 from abreast.cluster.plugin import NodePlugin
 from abreast.plan import events
 from abreast.report import Incident, IncidentKind
@@ -107,10 +107,13 @@ class Members:
         for book in books:
             book.add(give_up)
         try:
-            return await answer
+            value = await answer
         finally:
             for book in books:
                 book.discard(give_up)
+        if value is None and isinstance(request, Survey | Open | Compute):  # Dask's answer to an unknown operation
+            raise Unreachable("its worker is closing")
+        return value
 
     def lose(self, node: Node, kind: IncidentKind, what: str) -> None:
         """Ends all that the node was asked. It joins again if it is still there and answers."""

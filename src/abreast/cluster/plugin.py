@@ -32,7 +32,7 @@ _OPEN_SECONDS = 120.0  # that a block waits for the pool of a node that has just
 _KEPT_ENDINGS = 1024
 
 
-class NodePlugin(WorkerPlugin):
+class NodePlugin(WorkerPlugin):  # type: ignore[misc]
     """Holds only its name until `setup`, so that any version of abreast can unpickle it and say which it is."""
 
     def __init__(self, name: str) -> None:
@@ -119,12 +119,12 @@ class Service:
             host = Path("/proc/sys/kernel/random/boot_id").read_text()
         return Means(self._name, host, read_topology().cores, list(devices))
 
-    async def _open(self, terms: Open) -> Roster:
+    async def _open(self, terms: Open) -> Roster | None:
         async with self._opening:
             if self._lease is not None:
                 self._lease.cancel()
             if self._closed:
-                raise AbreastError("its worker is closing")
+                return None
             try:
                 if self._pool is None or terms != self._terms:
                     pool = await asyncio.to_thread(RangePool, self._name, self._address, terms)

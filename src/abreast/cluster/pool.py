@@ -27,7 +27,7 @@ from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState, Progress
 from abreast.runtime.launcher import Keywords, Launcher, Sizes
 from abreast.runtime.lifetime import Lifetime
-from abreast.runtime.recipe import Launchable, Options, Recipe, make_recipe, positive_integer
+from abreast.runtime.recipe import Launchable, Options, Recipe, make_recipe, positive_integer, scale_of
 
 _UNDER_WAY_BYTES = 512 << 20  # of all ranges together, which bounds the client's memory
 _RANGE_BYTES = 1 << 20, 64 << 20
@@ -125,7 +125,9 @@ class ClusterPool(Launcher):
         local_bytes = sum(value for value in call.values if type(value) is int)
         kinds = tuple[Kind, ...]("plain" for _ in call.array_bytes)
         peers = dict(enumerate(selection.peers))
-        recipe = make_recipe(kernel, kernel.planner.plan(call), local_bytes, kinds, options, peers)
+        recipe = make_recipe(
+            kernel, kernel.planner.plan(call), local_bytes, kinds, options, peers, scale=scale_of(call)
+        )
 
         able = {peers[index] for index in recipe.work.most}
         chosen = [
@@ -143,6 +145,7 @@ class ClusterPool(Launcher):
             most=dict.fromkeys(chosen, units),
             # A node has the whole-array inputs once, but its devices get them anew for each range.
             chunk_bytes=recipe.work.chunk_bytes + recipe.work.setup_bytes // _LINK_ADVANTAGE,
+            direct=frozenset(),
             verify="off",  # Each node's pool does the checks.
         )
         return replace(recipe, work=work)

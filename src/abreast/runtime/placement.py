@@ -32,7 +32,8 @@ def place(
 ) -> Placement:
     topology = topology or read_topology()
     gpus = sum(device.kind == "gpu" for device in devices)
-    copy_threads = min(topology.quota, _COPY_THREADS_A_LINK * max(1, gpus), _MOST_COPY_THREADS)
+    # A quarter of the cores stay free, or the threads that drive the link queue behind those that copy.
+    copy_threads = min(topology.quota - topology.quota // 4, _COPY_THREADS_A_LINK * max(1, gpus), _MOST_COPY_THREADS)
     if cores is not None:
         return Placement(_checked(cores, len(devices), topology), copy_threads)
 
