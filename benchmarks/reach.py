@@ -113,21 +113,17 @@ def main():
         planner, started = kernel.planner, time.process_time()
         plan = planner.plan(call)
         times.append((time.process_time() - started, name))
-        # One work-group is `split` by definition, which says nothing about the analysis.
-        outcome = "one group" if plan.partition().units == 1 and plan.strategy == "split" else plan.strategy
-        lone += outcome == "one group"
-        tallies[group][outcome] += 1
-        tallies["all"][outcome] += 1
+        lone += plan.partition().units == 1 and plan.strategy == "split"
+        tallies[group][plan.strategy] += 1
+        tallies["all"][plan.strategy] += 1
         if "--verbose" in sys.argv:
             print(f"{name}, {times[-1][0] * 1e3:.1f} ms\n{plan}\n")
         elif plan.strategy != "split":
             print(f"{plan.strategy:6} {name}: {plan.reason}")
     for group, tally in tallies.items():
-        total, split = tally.total(), tally["split"]
-        print(
-            f"{group}: {total} kernels, {split / total:.0%} split, {(split + tally['merge']) / total:.0%} split or merge"
-        )
-    print(f"{lone} kernels are written for one work-group, and count as not divided.")
+        total, split, merge = tally.total(), tally["split"], tally["merge"]
+        print(f"{group}: {total} kernels, {split / total:.1%} split, {(split + merge) / total:.1%} split or merge")
+    print(f"{lone} of those that split are written for one work-group, so they can't fail to.")
     times.sort()
     slow = sum(seconds > 5e-3 for seconds, _ in times)
     print(f"Planning: median {times[len(times) // 2][0] * 1e3:.1f} ms; {slow} over 5 ms; slowest", end=" ")

@@ -75,10 +75,10 @@ class Kernel:
     ) -> Plan:
         """How `run` would split this call, and why. It needs no device, and touches no array.
 
-        The keywords after `global_offset` change no plan. They are taken so that a call to `run` can be pasted here.
+        Of the keywords after `global_offset` only `check_bounds` matters. The rest let a call to `run` be pasted here.
         """
         call, _ = self.binder.bind(args, global_size, local_size, global_offset)
-        return self.planner.plan(call)
+        return self.planner.plan(call, check_bounds)
 
     if not TYPE_CHECKING:  # Type checkers should go on refusing the call.
 

@@ -37,6 +37,7 @@ _POISON = 0xA5
 def pocl():
     """A queue on PoCL, or None."""
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"  # so that kernels with races still do the same every time
     import pyopencl as cl
 
     try:
@@ -119,7 +120,7 @@ def check(subject, rng):
     outside = (log["offset"] < 0) | (log["offset"] + log["size"] > limits)
     try:
         try:
-            plan = subject.kernel.planner.plan(call)
+            plan = subject.kernel.planner.plan(call, check_bounds=rng.random() < 0.7)
         except abreast.ArgumentError:
             assert outside.any(), "refused, though every access is in bounds"
             return "refused"

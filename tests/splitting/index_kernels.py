@@ -58,7 +58,8 @@ class _Generator:
             elif kind < 0.38 and len(self.counters) < 2:
                 yield from self.loop(depth)
             elif kind < 0.42:
-                yield f"if ({self.condition()}) {self.rng.choice(['break', 'continue', 'FINISH'] if self.counters else ['FINISH'])};"
+                jump = self.rng.choice(["break", "continue", "FINISH"] if self.counters else ["FINISH"])
+                yield f"if ({self.condition()}) {jump};"
             else:
                 yield self.access()
 
@@ -102,14 +103,17 @@ class _Generator:
         yield f"{{ {type} {k} = {start}; int {k}_found = {self.constant().text};"
         yield "do {" if bottom_tested else f"for (; {test}; {step}) {{"
         self.counters.append(Number(f"(int){k}", 1 << 20))
-        homes, counts = dict(self.homes), rng.random() < 0.2
+        homes, counts = dict(self.homes), rng.random() < 0.3
         if counts:
             self.counters[-1] = Number(f"{k}_found", 1 << 20)
         yield from self.statements(rng.randint(1, 2), depth + 1)
-        if counts:
+        if counts and rng.random() < 0.5:
+            yield f"{k}_found = ({k}_found * {rng.choice('123')} + {rng.choice([k, 'x', 's', '0'])}) & 1023;"
+        elif counts:
             yield f"if ({self.condition()}) {k}_found += {rng.choice(['1', '1', '2', '-1'])};"
         yield f"}} while ({step}, {test});" if bottom_tested else "}"
-        if rng.random() < 0.15:
+        if rng.random() < 0.3:
+            self.homes = {}
             yield self.access()
         self.counters.pop()
         self.homes = homes
@@ -176,6 +180,7 @@ class _Generator:
             return f"({cast}{left.text} {rng.choice(['<', '<=', '>', '>=', '==', '!='])} {self.number(1).text})"
         usual = ["i < n", "x < w", "y < h", "x > 0", "x < w - 1", "y > 0", "x % 2 == 0", "(x + y) % 2 == (s & 1)"]
         usual += ["(x & s) == 0", "x == t", "i != s", "s > 2", "DATA(x & 15) > 9", "(uint)(x - 1) < w - 2", "x <= y"]
+        usual += ["x - s >= 0 & y - t >= 0", "x - s < 0 & y - t < 0", "x == 0 & y == 0", "(uint)x < 4 & (uint)y < 4"]
         usual += ["get_local_id(0) == 0", "get_local_id(0) < s"] * 2 * self.groups
         return f"({rng.choice(usual)})"
 

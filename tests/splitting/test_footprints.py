@@ -1,7 +1,8 @@
 """That common idioms get footprints that are not just safe but tight."""
 
+import numpy as np
 import pytest
-from planning import XY, I, box, ints, plan
+from planning import XY, I, box, call, ints, kernel, plan
 
 import abreast
 from abreast.geometry import Block
@@ -9,6 +10,7 @@ from abreast.plan.call import View
 
 GROUP = "int g = get_group_id(0), l = get_local_id(0), L = get_local_size(0); "
 
+# ruff: noqa: C408
 # A body that surely writes `b`; the launch; a chunk; and what that writes.
 WRITES = {
     "padded": (I + "if (i < n) b[i] = 1;", dict(size=1024, n=1000, b=1000), [(512, 1024)], [ints(512, 488)]),
@@ -95,6 +97,18 @@ WRITES = {
         [(8, 16)],
         [ints(80, 45)],
     ),
+    "size from a loop": (
+        I + "int size = 1; for (int j = 0; j < n; j++) size *= 3; b[i * size] = 1;",
+        dict(size=9, n=4),
+        [(1, 4)],
+        [ints(81, 1, (3, 81))],
+    ),
+    "fused guards": (
+        XY + "if (x - 2 >= 0 && y - 3 >= 0) b[(y - 3) * w + x - 2] = 1;",
+        dict(size=(12, 9), w=10, b=60),
+        [(0, 12), (0, 5)],
+        [ints(0, 20)],
+    ),
     "field": (I + "((global Big *)b)[i].q[2] = 1;", dict(size=9), [(1, 4)], [ints(24, 1, (3, 21))]),
     "struct copy": (I + "((global Big *)b)[i] = ((global Big *)a)[i];", dict(size=9), [(1, 4)], [ints(21, 63)]),
     "vstore3": (I + "vstore3(vload3(i, a), i, b);", dict(size=9, a=27, b=27), [(1, 4)], [ints(3, 9)]),
@@ -173,10 +187,8 @@ def test_reads_stay_near_the_chunk_and_are_proved_in_bounds(name):
 
 
 def test_a_stencil_reads_one_block():
-    body = (
-        XY
-        + "if (x > 0 && y > 0 && x < w - 1 && y < n - 1) { int i = y * w + x; b[i] = a[i-1] + a[i+1] + a[i-w] + a[i+w]; }"
-    )
+    body = XY + "int i = y * w + x; if (x > 0 && y > 0 && x < w - 1 && y < n - 1) "
+    body += "b[i] = a[i - 1] + a[i + 1] + a[i - w] + a[i + w];"
     reads, writes = plan(body, (500, 400), w=500, n=400).footprints(box((0, 500), (10, 20)))
     assert reads.reads == (ints(9 * 500, 12 * 500),)
     assert writes.writes == (ints(10 * 500 + 1, 498, (10, 500)),) and writes.certain
@@ -244,6 +256,21 @@ def test_views_of_one_array_share_a_footprint():
 def test_a_sure_overrun_is_refused(body, launch, message):
     with pytest.raises(abreast.ArgumentError, match=message):
         plan(body, **launch)
+
+
+def test_without_bounds_checks_a_read_may_overrun_but_a_write_may_not():
+    planner = kernel(I + "b[i] = a[i + 1];").planner
+    assert planner.plan(call(100, a=100), check_bounds=False).footprints(box((90, 100)))[0].reads == (ints(91, 9),)
+    with pytest.raises(abreast.ArgumentError, match="pass check_bounds=False"):
+        planner.plan(call(100, a=100))
+    with pytest.raises(abreast.ArgumentError, match="writes b"):
+        planner.plan(call(100, b=99), check_bounds=False)
+
+
+def test_pointers_to_different_arrays_stay_different(pair):
+    a, b = np.zeros((2, 5000), np.int32)
+    pair.run(kernel(I + "b[i] = 1 + (a == b);"), a, b, 0, 0, global_size=b.size, max_chunk=999)
+    assert (b == 1).all()
 
 
 def test_a_null_pointer_may_be_tested_for():

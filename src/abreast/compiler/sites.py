@@ -74,6 +74,19 @@ def find(function: Function, module: Module | None = None) -> list[Site]:
     return sites
 
 
+def comparisons(function: Function) -> Iterator[tuple[Instruction, frozenset[int]]]:
+    """Where the addresses in several parameters are compared or subtracted, and those parameters."""
+    origins, _ = _origins(function)
+    for instruction in function.instructions():
+        if instruction.opcode in ("ptrtoint", "ptrtoaddr") and instruction.name:
+            origins[instruction.name] = origins[instruction.operands[0].text]
+    for instruction in function.instructions():
+        if instruction.opcode in ("icmp", "sub"):
+            left, right = ({each for each in origins[operand.text] if each >= 0} for operand in instruction.operands)
+            if left and right and len(left | right) > 1:
+                yield instruction, frozenset(left | right)
+
+
 def builtin_name(callee: str) -> str:
     """Such as "vload4" for "@_Z6vload4mPU3AS1Kf". A name that is not mangled only loses its sigil."""
     mangled = re.match(r"@_Z(\d+)", callee)

@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from abreast.compiler.addresses import Access, summarise
+from abreast.compiler.addresses import summarise
 from abreast.compiler.unit import Signature, Unit
-from abreast.geometry import Box, Grid, Triple
+from abreast.geometry import Box, Grid
 from abreast.plan import explain, groups
 from abreast.plan.call import Call, View
 from abreast.plan.costs import Costs, triple
@@ -18,7 +18,7 @@ from abreast.plan.reach import Overrun, Trace, Tracer
 from abreast.plan.strategy import Verdict, judge
 from abreast.report import Strategy
 
-_MOST_KEPT = 256  # plans of one kernel, and partitions of one plan
+_MOST_KEPT = 1024  # plans of one kernel, and partitions of one plan
 _WORST_FIRST: tuple[Strategy, ...] = ("single", "merge", "split")
 
 
@@ -84,15 +84,19 @@ class Planner:
     def __init__(self, unit: Unit, name: str) -> None:
         self.signature = unit.kernels[name]
         summary = summarise(unit.ir, name)
-        self._accesses, self._scalars = summary.accesses, summary.scalars
+        self._accesses, self._scalars, self._anchors = summary.accesses, summary.scalars, summary.anchors
         self._pointers = [index for index, each in enumerate(self.signature.parameters) if each.space != "private"]
         self._plans: dict[Hashable, Plan] = {}
         self.written = frozenset(p for each in self._accesses if each.site.writing for p in each.site.parameters)
 
-    def plan(self, call: Call) -> Plan:
-        """Raises `ArgumentError` for a local size that the kernel can't have, or an access that surely overruns."""
+    def plan(self, call: Call, check_bounds: bool = True) -> Plan:
+        """Raises `ArgumentError` for a local size that the kernel can't have, or an access that surely overruns.
+
+        Without `check_bounds`, a read may overrun.
+        """
         values: Any = call.values
         key = (
+            check_bounds,
             call.global_size,
             call.local_size,
             call.global_offset,
@@ -100,10 +104,10 @@ class Planner:
             *[values[index][start:stop] for index, start, stop in self._scalars],
         )
         if (plan := self._plans.get(key)) is None:
-            _keep(self._plans, key, plan := self._make(call))
+            _keep(self._plans, key, plan := self._make(call, check_bounds))
         return plan
 
-    def _make(self, call: Call) -> Plan:
+    def _make(self, call: Call, check_bounds: bool) -> Plan:
         grid = groups.grid_of(self.signature, call)
         grain = groups.grain_of(self.signature, call, grid)
         sharers = defaultdict(list)  # the parameters of each array, and under None those that are null
@@ -111,7 +115,7 @@ class Planner:
             if not isinstance(value := call.values[index], int):
                 sharers[value.array if isinstance(value, View) else None].append(index)
         try:
-            traces = self._trace(call, grid, grain, sharers)
+            traces = self._trace(Tracer(call, grid, grain, check_bounds), sharers)
         except Overrun as overrun:
             raise explain.refusal(self.signature, call, overrun) from None
         arrays = range(len(call.array_bytes))
@@ -131,15 +135,14 @@ class Planner:
         aliased = any(len(sharers[array]) > 1 and not self.written.isdisjoint(sharers[array]) for array in arrays)
         return Plan(self.signature, strategy, reason, grid, tuple(sorted(checked)), aliased, uses, costs)
 
-    def _trace(
-        self, call: Call, grid: Grid, grain: Triple, sharers: dict[int | None, list[int]]
-    ) -> dict[int | None, Trace]:
-        tracer, traces = Tracer(call, grid, grain), {}
+    def _trace(self, tracer: Tracer, sharers: dict[int | None, list[int]]) -> dict[int | None, Trace]:
+        traces = {}
         # Written arrays go first: they need exact results, and the others may leave rough ones behind.
         for array in sorted(sharers, key=lambda array: self.written.isdisjoint(sharers[array])):
             parameters = frozenset(sharers[array])
-            accesses: list[Access] = [each for each in self._accesses if each.site.parameters & parameters]
-            traces[array] = tracer.trace(accesses, parameters) if 0 not in grid.global_size else Trace([])
+            anchors = [each for compared, group in self._anchors.items() if compared - parameters for each in group]
+            accesses = [each for each in (*self._accesses, *anchors) if each.site.parameters & parameters]
+            traces[array] = tracer.trace(accesses, parameters)
         return traces
 
     def _use(self, parameters: list[int], trace: Trace, verdict: Verdict, everywhere: bool) -> Use:

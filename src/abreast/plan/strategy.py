@@ -84,6 +84,8 @@ def _against_merging(accesses: Sequence[Access], alignment: int, write: Access, 
     readers = [access for access in (other, *accesses) if access.site.reading]
     if not readers:
         return None
+    if readers[0].site.index < 0:
+        return Obstacle("{name} is written, and its address is compared with another array's", readers[0])
     elsewhere = f" at {write.site.place}" if write.site.place != readers[0].site.place else ""
     return Obstacle(f"what one work-group writes to {{name}}{elsewhere} may be read by another", readers[0])
 

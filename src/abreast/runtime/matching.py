@@ -54,7 +54,7 @@ class Matcher:
     def _match(
         self, kernel: Launchable, call: Call, arrays: Sequence[HostArray], options: Options
     ) -> tuple[Recipe, list[Segment | None]]:
-        plan = kernel.planner.plan(call)
+        plan = kernel.planner.plan(call, options.check_bounds)
         segments: list[Segment | None] = []
         kinds: list[Kind] = []
         for array in arrays:

@@ -16,7 +16,8 @@ Integers and pointers are numbers modulo `2**bits`. Their operations have LLVM's
 | `choice` | Conditions and values in turn. Exactly one condition holds. |
 
 Conditions have one bit: `constant`, `unknown`, `choice`, `not`, `all`, `either` (never negated), `compare` with the
-predicate in `detail`, and `iterates`, which holds for each iteration that the loop `detail` reaches.
+predicate in `detail`, `iterates`, which holds for each iteration that the loop `detail` reaches, and `finished`,
+which always holds, and tells that the latest iteration of the loop `detail` was its last.
 """
 
 from __future__ import annotations
@@ -24,6 +25,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+_ZERO = (("eq", 0), ("ne", 0))
+_DEEPEST = 4  # of comparisons that are taken apart
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -49,9 +53,11 @@ class Test(NamedTuple):
 class Loop:
     bit: int
     counter: Node = field(init=False)
+    iterates: Node = field(init=False)
+    finished: Node = field(init=False)
     tests: list[Test] = field(default_factory=list)
     complete: bool = False  # whether the tests are the only ways out
-    updates: dict[Node, Node] = field(default_factory=dict)  # the next value of each orbit that needs only itself
+    updates: dict[Node, Node] = field(default_factory=dict)  # the next value of each orbit that needs no other
     drifts: dict[Node, tuple[int, int]] = field(default_factory=dict)  # or the least and most that is added to it
 
 
@@ -69,6 +75,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Node] = {}
+        self._depth = 0
         self.true, self.false = self.constant(1, 1), self.constant(0, 1)
 
     def make(self, operation: str, bits: int, *operands: Node, detail: Hashable = None) -> Node:
@@ -88,7 +95,7 @@ class Graph:
         return self.make("constant", bits, detail=number)
 
     def compare(self, predicate: str, left: Node, right: Node) -> Node:
-        return self.make("compare", 1, left, right, detail=predicate)
+        return self._unfused(predicate, left, right) or self.make("compare", 1, left, right, detail=predicate)
 
     def negate(self, condition: Node) -> Node:
         if condition.operation == "constant":
@@ -123,3 +130,30 @@ class Graph:
 
     def scaled(self, node: Node, factor: int) -> Node:
         return node if factor == 1 else self.make("mul", node.bits, node, self.constant(factor, node.bits))
+
+    def _unfused(self, predicate: str, left: Node, right: Node) -> Node | None:
+        """LLVM makes one comparison of two, as `(x | y) > -1` of `x >= 0 && y >= 0`. This takes them apart."""
+        if right.operation != "constant" or left.operation not in ("or", "and", "xor"):
+            return None
+        number = right.detail
+        if left.operation == "xor":
+            return self.make("compare", 1, *left.operands, detail=predicate) if (predicate, number) in _ZERO else None
+        if any(operand.operation == "constant" for operand in left.operands):
+            return None
+        if (predicate, number) in (("sgt", -1), ("slt", 0)):
+            both = (predicate == "sgt") == (left.operation == "or")
+        elif left.operation == "or" and ((predicate, number) in _ZERO or _tests_high_bits(predicate, number)):
+            both = predicate in ("eq", "ult")
+        else:
+            return None
+        if self._depth == _DEEPEST:
+            return None
+        self._depth += 1
+        parts = [self.compare(predicate, operand, right) for operand in left.operands]
+        self._depth -= 1
+        return self.all(parts) if both else self.any(parts)
+
+
+def _tests_high_bits(predicate: str, number: int) -> bool:
+    limit = number + (predicate == "ugt")
+    return predicate in ("ult", "ugt") and limit > 0 and limit.bit_count() == 1

@@ -1,9 +1,9 @@
 """The condition under which each block of a kernel runs."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from abreast.compiler import ir
-from abreast.compiler.addresses.graph import Graph, Guard, Node
+from abreast.compiler.addresses.graph import Graph, Guard, Loop, Node
 
 _MOST_BLOCKS = 256  # that one search for a way round visits
 _MOST_CONDITIONS = 32  # on one path between a block and its dominator
@@ -12,16 +12,18 @@ _MOST_CONDITIONS = 32  # on one path between a block and its dominator
 class Paths:
     """Blocks must be added in the flow's order."""
 
-    def __init__(self, graph: Graph, flow: ir.Flow, value: Callable[[ir.Value], Node]) -> None:
-        self._graph, self._flow, self._value = graph, flow, value
+    def __init__(
+        self, graph: Graph, flow: ir.Flow, loops: Mapping[str, Loop], value: Callable[[ir.Value], Node]
+    ) -> None:
+        self._graph, self._flow, self._loops, self._value = graph, flow, loops, value
         self.root = Guard(None, graph.true)
         self.guards: dict[str, Guard] = {}
         self._entries: dict[str, Guard] = {}  # as `guards`, but for a loop's header, of getting there from outside
 
-    def add(self, block: str, iterates: Node | None) -> None:
-        """`iterates` is given for a loop's header."""
+    def add(self, block: str) -> None:
         self._entries[block] = entry = self._entry(block) if self.guards else self.root
-        self.guards[block] = Guard(entry, iterates, self._flow.rank[block]) if iterates else entry
+        loop = self._loops.get(block)
+        self.guards[block] = Guard(entry, loop.iterates, self._flow.rank[block]) if loop else entry
 
     def arrival(self, source: str, target: str) -> Node:
         """The condition for taking this edge, once the target's immediate dominator has been reached."""
@@ -75,12 +77,13 @@ class Paths:
         if loop and loop.header == block:
             loop = loop.parent
         dominator = start = flow.dominators.parent[block]
-        before, left = self.guards[dominator], flow.loop_of.get(dominator)
-        # After a loop that must lead here, how it ended says nothing.
+        before, left, finished = self.guards[dominator], flow.loop_of.get(dominator), []
+        # After a loop that must lead here, all that matters is that it has ended.
         while left is not None and left is not loop:
+            finished.append(self._loops[left.header].finished)
             start, before, left = left.header, self._entries[left.header], left.parent
         if flow.post_dominators.dominates(block, start) and (not loop or self.unavoidable(start, [block], loop)):
-            return before
+            return Guard(before, self._graph.all(finished), flow.rank[block]) if finished else before
         ways = [self.arrival(each, block) for each in flow.predecessors[block] if flow.rank[each] < flow.rank[block]]
         condition = self._graph.make("either", 1, *ways) if len(ways) > 1 else ways[0]
         return Guard(self.guards[dominator], condition, flow.rank[block])

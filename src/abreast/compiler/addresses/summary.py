@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from abreast.compiler import ir, sites
@@ -30,35 +31,56 @@ class Access:
 class Summary:
     accesses: tuple[Access, ...]  # one for each site that can be reached
     scalars: tuple[tuple[int, int, int], ...]  # all that they depend on: a parameter, and a range of its bytes
+    # For parameters whose addresses are compared, a read of each one's first byte, with no site's index. A device
+    # holds only part of an array, so without these two pointers to different arrays might be equal there.
+    anchors: dict[frozenset[int], tuple[Access, ...]]
 
 
 def summarise(text: str, kernel: str) -> Summary:
     module = ir.parse(text, only=f"@{kernel}")
     function = module.functions[f"@{kernel}"]
-    found, flow = sites.find(function, module), ir.Flow(function)
+    found, flow, graph = sites.find(function, module), ir.Flow(function), Graph()
     used = {operand.text for instruction in function.instructions() for operand in instruction.operands}
+    perhaps = Guard(Guard(None, graph.true), graph.unknown(1))
+    accesses = [Access(s, graph.unknown(64), s.size or 1, perhaps, True, s.instruction.name in used) for s in found]
     small = len(flow.order) <= _MOST_BLOCKS and len(found) <= _MOST_SITES
-    if not (small and flow.reducible and len(flow.loops) <= _MOST_LOOPS):
-        graph = Graph()
-        anywhere, always = graph.unknown(64), Guard(None, graph.true)
-        return Summary(
-            tuple(Access(s, anywhere, s.size or 1, always, True, s.instruction.name in used) for s in found), ()
+    if small and flow.reducible and len(flow.loops) <= _MOST_LOOPS:
+        with suppress(RecursionError):  # Dozens of loop variables, each the step of the next.
+            accesses = _analysed(accesses, module, function, flow)
+    anchors = {}
+    for instruction, parameters in sites.comparisons(function):
+        site = Site(instruction, 0, 1, reading=True, place=module.place(instruction))
+        anchors[parameters] = tuple(
+            Access(replace(site, parameters=frozenset({p})), graph.make("base", 64, detail=p), 1, perhaps, True, False)
+            for p in sorted(parameters)
         )
+    return Summary(tuple(accesses), _scalars(accesses), anchors)
 
+
+def _analysed(accesses: list[Access], module: ir.Module, function: ir.Function, flow: ir.Flow) -> list[Access]:
     values = Values(module, function, flow)
     homes = {instruction: block.name for block in function.blocks for instruction in block.instructions}
     accesses = [
-        Access(site, *_place(values, site, block), block in flow.loop_of, site.instruction.name in used)
-        for site in found
-        if (block := homes[site.instruction]) in flow.rank
+        Access(access.site, *_place(values, access.site, block), block in flow.loop_of, access.result_used)
+        for access in accesses
+        if (block := homes[access.site.instruction]) in flow.rank
     ]
     accesses = _join_branches(accesses, homes, flow, values)
     _describe_loops(values, flow)
     pruner = _Pruner(values.graph, [access.address for access in accesses])
-    accesses = [replace(access, guard=pruner.guard(access.guard)) for access in accesses]
-    needed = _reachable([*(access.address for access in accesses), *pruner.conditions()])
+    return [replace(access, guard=pruner.guard(access.guard)) for access in accesses]
+
+
+def _scalars(accesses: list[Access]) -> tuple[tuple[int, int, int], ...]:
+    guards = set()
+    for access in accesses:
+        guard: Guard | None = access.guard
+        while guard and guard not in guards:
+            guards.add(guard)
+            guard = guard.parent
+    needed = _reachable([*(access.address for access in accesses), *(guard.condition for guard in guards)])
     scalars = {(*node.detail, node.detail[1] + node.bits // 8) for node in needed if node.operation == "scalar"}
-    return Summary(tuple(accesses), tuple(sorted(scalars)))
+    return tuple(sorted(scalars))
 
 
 def _place(values: Values, site: Site, block: str) -> tuple[Node, int, Guard]:
@@ -121,7 +143,8 @@ def _describe_loops(values: Values, flow: ir.Flow) -> None:
     while values.orbits:
         orbit, following = values.orbits.popitem()
         update = values.node(following)
-        if _parts(update, orbit.detail)[0] <= {orbit}:
+        variables, _ = _parts(update, orbit.detail)
+        if variables <= {orbit, orbit.detail.counter}:
             orbit.detail.updates[orbit] = update
 
 
@@ -144,7 +167,7 @@ def _parts(root: Node, loop: Loop) -> tuple[set[Node], tuple[Node, ...]]:
         node = pending.pop()
         if not node.loops & loop.bit and node.bits > 1:
             invariants.append(node)
-        elif len(seen) > _LARGEST_TEST or node.operation in ("counter", "orbit", "unknown", "iterates"):
+        elif len(seen) > _LARGEST_TEST or node.operation in ("counter", "orbit", "unknown", "iterates", "finished"):
             variables.add(node)
         else:
             pending += [operand for operand in dict.fromkeys(node.operands) if operand not in seen]
@@ -160,7 +183,7 @@ def _reachable(roots: Iterable[Node]) -> set[Node]:
             continue
         seen.add(node)
         pending += node.operands
-        if isinstance(loop := node.detail, Loop):
+        if isinstance(loop := node.detail, Loop) and node is not loop.finished:
             pending += [test.comparison for test in loop.tests]
             pending += [loop.updates[node]] if node in loop.updates else []
     return seen
@@ -175,9 +198,6 @@ class _Pruner:
         self._matters = {node: True for node in _reachable(addresses) if node.vague}
         self._guards: dict[Guard, Guard] = {}
         self._conditions: dict[Node, Node] = {}
-
-    def conditions(self) -> list[Node]:
-        return [guard.condition for guard in self._guards.values()]
 
     def guard(self, guard: Guard) -> Guard:
         chain, top = [], guard

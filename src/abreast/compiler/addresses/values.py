@@ -11,6 +11,7 @@ from abreast.compiler.addresses.paths import Paths
 _DEEPEST = 32  # operations between a value and others already translated
 _LONGEST_CHAIN = 16  # of getelementptrs into a struct or a table
 _ARITHMETIC = ("add", "sub", "mul", "shl", "lshr", "ashr", "udiv", "sdiv", "urem", "srem", "and", "or", "xor")
+_NULL = re.compile(r"null|addrspacecast \(ptr addrspace\(4\) null to ptr addrspace\([12]\)\)")
 _RESIZES = ("trunc", "zext", "sext", "ptrtoint", "inttoptr")
 
 
@@ -19,8 +20,8 @@ class Values:
 
     def __init__(self, module: ir.Module, function: ir.Function, flow: ir.Flow) -> None:
         self.graph = Graph()
-        self.paths = Paths(self.graph, flow, self.node)
         self.loops: dict[str, Loop] = {}  # by header
+        self.paths = Paths(self.graph, flow, self.loops, self.node)
         self.orbits: dict[Node, ir.Value] = {}  # each with its next value
         self._module, self._flow = module, flow
         self._arguments = {argument.name: (index, argument) for index, argument in enumerate(function.arguments)}
@@ -37,10 +38,12 @@ class Values:
         for index, loop in enumerate(flow.loops):
             self.loops[loop.header] = own = Loop(1 << index)
             self._masks[loop.header] = own.bit | (self._masks[loop.parent.header] if loop.parent else 0)
-            own.counter = Node("counter", 64, detail=own, loops=self._masks[loop.header])
+            own.counter, own.iterates, own.finished = (
+                Node(operation, bits, detail=own, loops=self._masks[loop.header])
+                for operation, bits in (("counter", 64), ("iterates", 1), ("finished", 1))
+            )
         for block in flow.order:
-            header = self.loops.get(block)
-            self.paths.add(block, Node("iterates", 1, detail=header, loops=self.mask(block)) if header else None)
+            self.paths.add(block)
 
     def node(self, value: ir.Value, lane: int = 0) -> Node:
         lane = lane if value.type.kind == "vector" else 0
@@ -78,7 +81,9 @@ class Values:
         bits = value.type.scalar.bits
         if value.elements:
             return self._constant(value.elements[lane], 0)
-        if (number := 0 if value.text in ("null", "zeroinitializer") else value.integer) is not None:
+        if (
+            number := 0 if value.text == "zeroinitializer" or _NULL.fullmatch(value.text) else value.integer
+        ) is not None:
             return self.graph.constant(number & 1 if bits == 1 else number, bits)
         if value.text[0] == "@":
             return self.graph.make("base", bits, detail=None)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from math import gcd
 from typing import NamedTuple
 
+from abreast.compiler.addresses import Node
 from abreast.plan.pieces import Span
 from abreast.plan.reach.forms import Form, Terms, Variable, combine
 
@@ -29,7 +29,7 @@ class Domain:
         self.bounds: dict[Variable, Span] = {}
         self.constraints: list[Constraint] = []
         self.exact = True
-        self.known: dict[Hashable, Form] = {}  # the evaluator's results, which hold in every part of this domain too
+        self.known: dict[Node | tuple[Node, str], Form] = {}  # the evaluator's results, which hold in any part too
 
     def copy(self, exact: bool = True) -> Domain:
         copy = Domain()

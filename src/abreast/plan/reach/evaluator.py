@@ -162,6 +162,10 @@ class Evaluator(Arithmetic):
                 return [each for part, (relation, form) in cases for each in _satisfying(part, relation, form)]
             case "iterates" if holds:
                 return [part for _, part in self.cases(domain, lambda part: loops.enter(self, part, condition.detail))]
+            case "finished" if holds:
+                part = domain.copy()
+                part.known[condition] = number(1)
+                return [part]
             case "all":
                 true, false = [domain], list[Domain]()
                 for position, operand in enumerate(operands, 1):
@@ -308,7 +312,10 @@ class Evaluator(Arithmetic):
             if parts := [domain] if way.vague and self.splits <= 0 else self.assume(domain, way, True):
                 ways[arm] = parts
         if len(ways) == 1:
-            return self.form(domain, values[next(iter(ways))])
+            ((arm, parts),) = ways.items()
+            # A way out of a loop tells which iteration the value is from.
+            if not (self.splits > 0 and values[arm].loops and len(parts) == 1 and parts[0].exact and parts != [domain]):
+                return self.form(domain, values[arm])
         if (extra := sum(map(len, ways.values())) - 1) <= self.splits > 0:
             self.splits -= max(extra, 1)
             copies = [(arm, part.copy()) for arm, parts in ways.items() for part in parts]

@@ -19,12 +19,16 @@ def enter(evaluator: Evaluator, domain: Domain, loop: Loop) -> Domain:
     """A domain with a point for each iteration."""
     if loop.counter in domain.known:
         return domain
-    return _counted(evaluator, domain, loop, vague=False)
+    return _counted(evaluator, domain, loop)
 
 
 def count(evaluator: Evaluator, domain: Domain, loop: Loop) -> Form:
-    """The counter as seen from after the loop, where it is that of the last iteration. Extends the domain in place."""
-    counted = _counted(evaluator, domain, loop, vague=True)
+    """The counter of some one iteration: the last, if the loop has finished. Extends the domain in place."""
+    counted = _counted(evaluator, domain, loop)
+    (counter,) = counted.known[loop.counter].terms
+    if loop.finished in domain.known and not counter.vague and (last := _last(counted, counter)):
+        return last
+    counter.vague = True
     domain.bounds, domain.constraints, domain.exact = counted.bounds, counted.constraints, counted.exact
     return counted.known[loop.counter]
 
@@ -34,6 +38,19 @@ def orbit(evaluator: Evaluator, domain: Domain, node: Node) -> Form | None:
     if node in loop.drifts:
         return _drift(evaluator, domain, node, loop)
     return _follow(evaluator, domain, node, loop) if node in loop.updates else None
+
+
+def _last(domain: Domain, counter: Variable) -> Form | None:
+    """The counter's greatest value, if one form gives it everywhere."""
+    bound = domain.bounds[counter][1]
+    limits = [each for each in domain.constraints if counter in each.terms]
+    if not limits:
+        return number(bound) if bound < _ENDLESS else None
+    (terms, least, greatest), *others = limits
+    if others or abs(sign := terms[counter]) > 1:
+        return None
+    last = (number(greatest if sign > 0 else least) - Form(terms)) * sign + Form({counter: 1})
+    return last if domain.interval(last.terms, last.constant)[1] <= bound else None
 
 
 def _drift(evaluator: Evaluator, domain: Domain, node: Node, loop: Loop) -> Form:
@@ -47,23 +64,38 @@ def _drift(evaluator: Evaluator, domain: Domain, node: Node, loop: Loop) -> Form
 
 
 def _follow(evaluator: Evaluator, domain: Domain, node: Node, loop: Loop) -> Form | None:
-    """The range of a variable such as a halving stride."""
+    """A variable such as a halving stride: its very value if the iteration is known, else its range."""
+    current, seen = evaluator.form(domain, node.operands[0]), list[Form]()
+    first, last = domain.span(evaluator.form(domain, loop.counter))
     tests = [test for test in loop.tests if test.variable is node]
-    current, seen = domain.value(evaluator.form(domain, node.operands[0])), list[int]()
+    # What is known of the latest iteration does not hold for earlier ones.
+    steady = domain.copy()
+    steady.known = {key: form for key, form in domain.known.items() if not _node_of(key).loops & loop.bit}
+    surely_on = loop.complete and len(tests) == len(loop.tests) and loop.finished in domain.known
     with evaluator.undivided():
-        while current is not None and len(seen) < _LONGEST_ORBIT:
-            current = number(current).reduced(node.bits).constant
-            if current in seen:
-                return domain.unknown(min(seen), max(seen))
-            seen.append(current)
-            trial = domain.copy()
-            trial.known[node] = number(current)
-            if all(evaluator.assume(trial, test.comparison, test.holds) for test in tests):
-                current = trial.value(evaluator.form(trial, loop.updates[node]))
-    return None
+        for iteration in range(_LONGEST_ORBIT):
+            seen.append(current := current.reduced(node.bits))
+            trial = steady.copy()
+            trial.known |= {node: current, loop.counter: number(iteration)}
+            if iteration == last or not all(evaluator.assume(trial, test.comparison, test.holds) for test in tests):
+                break
+            surely_on = surely_on and not any(evaluator.assume(trial, t.comparison, not t.holds) for t in tests)
+            current = evaluator.form(trial, loop.updates[node])
+            if not all(variable in domain.bounds for variable in current.terms):
+                return None
+        else:
+            return None
+    if surely_on or first == last == len(seen) - 1:
+        return seen[-1]
+    ends = [end for form in seen for end in domain.span(form)]
+    return domain.unknown(min(ends), max(ends))
 
 
-def _counted(evaluator: Evaluator, outer: Domain, loop: Loop, vague: bool) -> Domain:
+def _node_of(key: Node | tuple[Node, str]) -> Node:
+    return key[0] if isinstance(key, tuple) else key
+
+
+def _counted(evaluator: Evaluator, outer: Domain, loop: Loop) -> Domain:
     """Guesses each test's linear form from the first iteration, and then proves it by induction."""
     tests = [test for test in loop.tests if test.variable is loop.counter]
     for test in tests:
@@ -103,7 +135,7 @@ def _counted(evaluator: Evaluator, outer: Domain, loop: Loop, vague: bool) -> Do
             understood &= not first.is_vague(margin.terms)
         else:
             understood = False
-    counter.vague = vague or not understood
+    counter.vague = not understood
     return domain
 
 

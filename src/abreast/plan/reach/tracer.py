@@ -17,7 +17,7 @@ from abreast.plan.reach.domain import Domain
 from abreast.plan.reach.evaluator import MOST_CASES, Evaluator, Exhausted, Fuel
 from abreast.plan.reach.forms import Form, Variable
 
-_STEPS = 30_000  # A stencil takes about 200.
+_STEPS = 20_000  # A stencil takes about 200.
 _MOST_BOXES = 16
 
 Weights = frozenset[tuple[int, int]]  # the dimension and the weight of each digit
@@ -52,13 +52,15 @@ class _Case(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, call: Call, grid: Grid, grain: Triple) -> None:
-        self._call, self._grid, self._grain = call, grid, grain
+    def __init__(self, call: Call, grid: Grid, grain: Triple, check_reads: bool) -> None:
+        self._call, self._grid, self._grain, self._check_reads = call, grid, grain, check_reads
         self._fuel = Fuel(_STEPS)
         self._evaluators: dict[Weights, Evaluator] = {}
 
     def trace(self, accesses: Sequence[Access], parameters: frozenset[int]) -> Trace:
         """Of the parameters that share one array, or of those that are null."""
+        if 0 in self._grid.global_size:
+            return Trace([])
         # Writes go first, so that they get the digits that they need.
         accesses = sorted(accesses, key=lambda access: not access.site.writing)
         weights = frozenset((d, 1) for d in range(3) if self._grid.global_size[d] > 1)
@@ -99,15 +101,15 @@ class Tracer:
         for group in twins.values():
             access, pieces, inside = group[0], list[Piece](), True
             for case in self._cases(evaluator, access, parameters, written):
-                inside &= self._in_bounds(case)
-                pieces += self._pieces(case, cut, written)
                 view = self._call.values[case.parameter]
+                inside &= self._in_bounds(case, refuse=self._check_reads or access.site.writing or view is None)
+                pieces += self._pieces(case, cut, written)
                 trace.origin = view.offset if isinstance(view, View) else 0
                 if access.site.writing:
                     trace.alignment = gcd(trace.alignment, access.size, (case.offset + trace.origin).divisor())
                 trace.streamed &= _is_streamed(case)
             trace.accesses += group if pieces else []
-            trace.checked += [] if inside else group
+            trace.checked += [] if inside else [each for each in group if each.site.index >= 0]
             trace.streamed &= not any(each.repeated or each.site.atomic for each in group)
             trace.writes += pieces if access.site.writing else []
             if reader := next((each for each in group if each.site.reading), None):
@@ -143,15 +145,15 @@ class Tracer:
         domain = domain.copy(exact=False)
         return _Case(access, domain, parameter, domain.unknown(-(1 << 63) // step, (1 << 63) // step) * step)
 
-    def _in_bounds(self, case: _Case) -> bool:
-        """Raises `Overrun` where it is sure that the access is not."""
+    def _in_bounds(self, case: _Case, refuse: bool) -> bool:
+        """With `refuse`, raises `Overrun` where it is sure that the access is not."""
         access, domain, parameter, offset = case
         view = self._call.values[parameter]
         last = (view.nbytes if isinstance(view, View) else 0) - access.size
         if domain.within(offset, 0, last):
             return True
         suspects = [box for box in domain.boxes(_MOST_BOXES) if not box.within(offset, 0, last)]
-        for box in suspects:
+        for box in suspects if refuse else ():
             if box.exact and box.is_box() and not box.is_vague(offset.terms) and not access.site.padded:
                 least, greatest = box.interval(offset.terms, offset.constant)
                 item = list(self._grid.global_offset)
@@ -173,6 +175,7 @@ class Tracer:
             if low >= high:
                 continue
             exact = box.exact and box.is_box() and not box.is_vague(offset.terms) and not access.site.padded
+            exact = exact and (low, high) == (least, greatest + access.size)
             box, form = (box, offset) if exact else _tightened(box, offset)
             start, axes = view.offset + form.constant, []
             for variable, coefficient in form.terms.items():
