@@ -9,7 +9,7 @@ from abreast.plan.pieces import Digit, Piece, Span
 
 _CHUNKS = 16  # along each digit, of the chunk by which a wider read is judged
 _SLACK_BYTES = 64
-_NEAREST = 8  # earlier pieces that a read may be merged into
+_NEAREST = 4  # earlier pieces that a read may be merged into
 _MOST_READS = 16
 _NARROW_STRIDE = 64
 
@@ -140,7 +140,7 @@ def _cover(first: Piece, second: Piece, thrifty: bool) -> Piece | None:
     strides = [1, *sorted(stride for stride in steps if stride > min(first.width, second.width))]
     boxes = [_coordinates(piece, first.offset, strides) for piece in (first, second)]
     box, domain = _hull(*boxes), _hull(first.domain, second.domain)
-    for chunks in (1, _CHUNKS) if thrifty else ():
+    for chunks in (_CHUNKS, 1) if thrifty else ():
         lengths = [max(1, (greatest - least + 1) // chunks) for least, greatest in domain]
         mine, theirs, both = (
             _volume(strides, each, first.strides, [min(b - a + 1, n) for (a, b), n in zip(spans, lengths, strict=True)])

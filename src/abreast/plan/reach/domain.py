@@ -11,6 +11,7 @@ from abreast.plan.reach.forms import Form, Terms, Variable, combine
 
 _ROUNDS = 4  # of narrowing bounds by constraints
 _MOST_CONSTRAINTS = 24  # Past this the oldest is forgotten.
+_MOST_BOXES = 16
 _FEW_VALUES = 4  # of one variable, that are worth taking one by one
 
 
@@ -23,13 +24,14 @@ class Constraint(NamedTuple):
 class Domain:
     """Holds every point that really occurs. If `exact`, each point of the variables that are not vague does occur."""
 
-    __slots__ = ("bounds", "constraints", "exact", "known")
+    __slots__ = ("_boxes", "bounds", "constraints", "exact", "known")
 
     def __init__(self) -> None:
         self.bounds: dict[Variable, Span] = {}
         self.constraints: list[Constraint] = []
         self.exact = True
         self.known: dict[Node | tuple[Node, str], Form] = {}  # the evaluator's results, which hold in any part too
+        self._boxes: list[Domain] | None = None  # kept, since the accesses under one guard share a domain
 
     def copy(self, exact: bool = True) -> Domain:
         copy = Domain()
@@ -37,8 +39,12 @@ class Domain:
         copy.exact = self.exact and exact
         return copy
 
+    def become(self, other: Domain) -> None:
+        """Takes over the other's points."""
+        self.bounds, self.constraints, self.exact, self._boxes = other.bounds, other.constraints, other.exact, None
+
     def add(self, variable: Variable, least: int, greatest: int) -> Form:
-        self.bounds[variable] = least, greatest
+        self.bounds[variable], self._boxes = (least, greatest), None
         return Form({variable: 1})
 
     def unknown(self, least: int, greatest: int) -> Form:
@@ -88,7 +94,7 @@ class Domain:
 
     def restrict(self, form: Form, low: int, high: int) -> bool:
         """Cuts this domain in place, and says whether anything may be left."""
-        terms, constant = {}, form.constant
+        terms, constant, self._boxes = {}, form.constant, None
         for variable, coefficient in form.terms.items():
             least, greatest = self.bounds[variable]
             if least == greatest:
@@ -111,17 +117,23 @@ class Domain:
         self.constraints.append(Constraint(terms, low, high))
         return low <= high and self._narrow()
 
-    def boxes(self, most: int) -> list[Domain]:
-        """Parts that are plain boxes, as far as about `most` parts allow. Together they are the same points."""
+    def boxes(self) -> list[Domain]:
+        """Parts that are plain boxes, as far as a few parts allow. Together they are the same points."""
+        if not self.constraints:
+            return [self]
+        if self._boxes is not None:
+            return self._boxes
         done, pending = list[Domain](), [self]
         while pending:
             domain = pending.pop()
             cuts = (domain._cut(each) for each in domain.constraints if not domain.is_vague(each.terms))
-            parts = next((cut for cut in cuts if cut is not None), None) if len(done) + len(pending) < most else None
+            few = len(done) + len(pending) < _MOST_BOXES
+            parts = next((cut for cut in cuts if cut is not None), None) if few else None
             if parts is None:
                 done.append(domain)
             else:
                 pending += parts
+        self._boxes = done
         return done
 
     def is_box(self) -> bool:
@@ -174,7 +186,8 @@ class Domain:
                     return False
                 for variable, coefficient in terms.items():
                     first, last = bounds[variable]
-                    own_least, own_greatest = sorted((coefficient * first, coefficient * last))
+                    own_least = coefficient * (first if coefficient > 0 else last)
+                    own_greatest = coefficient * (first + last) - own_least
                     a, b = _solve(coefficient, low - greatest + own_greatest, high - least + own_least)
                     if a > first or b < last:
                         bounds[variable] = a, b = max(a, first), min(b, last)

@@ -29,7 +29,7 @@ def count(evaluator: Evaluator, domain: Domain, loop: Loop) -> Form:
     if loop.finished in domain.known and not counter.vague and (last := _last(counted, counter)):
         return last
     counter.vague = True
-    domain.bounds, domain.constraints, domain.exact = counted.bounds, counted.constraints, counted.exact
+    domain.become(counted)
     return counted.known[loop.counter]
 
 

@@ -18,7 +18,6 @@ from abreast.plan.reach.evaluator import MOST_CASES, Evaluator, Exhausted, Fuel
 from abreast.plan.reach.forms import Form, Variable
 
 _STEPS = 20_000  # A stencil takes about 200.
-_MOST_BOXES = 16
 
 Weights = frozenset[tuple[int, int]]  # the dimension and the weight of each digit
 
@@ -152,7 +151,7 @@ class Tracer:
         last = (view.nbytes if isinstance(view, View) else 0) - access.size
         if domain.within(offset, 0, last):
             return True
-        suspects = [box for box in domain.boxes(_MOST_BOXES) if not box.within(offset, 0, last)]
+        suspects = [box for box in domain.boxes() if not box.within(offset, 0, last)]
         for box in suspects if refuse else ():
             if box.exact and box.is_box() and not box.is_vague(offset.terms) and not access.site.padded:
                 least, greatest = box.interval(offset.terms, offset.constant)
@@ -169,7 +168,7 @@ class Tracer:
         view = self._call.values[parameter]
         if not isinstance(view, View):
             return
-        for box in domain.boxes(_MOST_BOXES) if written else [domain]:
+        for box in domain.boxes() if written else [domain]:
             least, greatest = box.span(offset)
             low, high = max(least, 0), min(greatest + access.size, view.nbytes)
             if low >= high:
