@@ -1,5 +1,6 @@
 """What the analysis and the targets may rely on in `Unit.ir`."""
 
+import numpy as np
 import pytest
 
 from abreast.compiler import ir
@@ -76,9 +77,35 @@ def test_a_divisor_that_turns_out_constant_is_seen():
     assert not each(kernel, "udiv")
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_a_branch_on_an_unset_variable_deletes_nothing():
     _, kernel = kernel_of("int unset; if (unset) *a = 1; *b = 2;")
     assert each(kernel, "store")
+
+
+def test_unset_fields_and_lanes_are_zero(pool):
+    program = Program("""
+    typedef struct { int low, high, pad; } Range;
+    Range around(int x) { Range range; range.low = x - 1; range.high = x + 1; return range; }
+    kernel void k(global Range *ranges, global int4 *points) {
+        int i = get_global_id(0);
+        int4 point;
+        point.xyz = i;
+        ranges[i] = around(i);
+        points[i] = point;
+    }""")
+    if pool.workers[0].device.startswith("opencl"):
+        pytest.skip("a vendor's compiler leaves them unset")
+    ranges, points = np.full((100, 3), 7, np.int32), np.full((100, 4), 7, np.int32)
+    pool.run(program.k, ranges.view(program.k.parameters[0].dtype), points, global_size=100)
+    assert ranges.tolist() == [[i - 1, i + 1, 0] for i in range(100)]
+    assert points.tolist() == [[i, i, i, 0] for i in range(100)]
+
+
+@pytest.mark.parametrize(("initialiser", "zeroed"), [("", False), ("= {0}", True)])
+def test_an_array_is_zeroed_only_if_the_source_says_so(initialiser, zeroed):
+    _, kernel = kernel_of(f"int table[32] {initialiser}; table[n] = 1; *a = table[*b];")
+    assert any(call.callee.startswith("@llvm.memset") for call in each(kernel, "call")) == zeroed
 
 
 def test_a_store_through_null_is_left_for_the_bounds_check():

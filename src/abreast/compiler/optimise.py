@@ -40,6 +40,7 @@ def optimise(module: Module) -> Module:
     _keep_only_line_numbers(module)
     _internalise(module)
     _drop_promises(module)
+    _leave_arrays_unset(module)
     _mark_defined(module)
     _replace_in_metadata(module, _LOOP_HINT, _HIDDEN_HINT)  # `#pragma unroll` is for the targets
     declarations = _hide_divisors(module)
@@ -101,6 +102,19 @@ def _drop_promises(module: Module) -> None:
         for instruction in function.instructions():
             if instruction.opcode == "getelementptr" and "nuw" in instruction.flags:
                 instruction.flags.remove("nuw")
+
+
+def _leave_arrays_unset(module: Module) -> None:
+    """Clang zeroes every small variable. That is free for those that end in registers, which an array may not."""
+    for function in module.functions.values():
+        types = {each.name: each.element_type for each in function.instructions() if each.opcode == "alloca"}
+        arrays = {name for name, type in types.items() if type and type.kind == "array" and type.size > 8}
+        for block in function.blocks if arrays else ():
+            block.instructions = [
+                each
+                for each in block.instructions
+                if not ("annotation" in each.metadata and each.operands and each.operands[0].text in arrays)
+            ]
 
 
 def _mark_defined(module: Module) -> None:

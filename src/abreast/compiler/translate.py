@@ -26,7 +26,8 @@ _ARGUMENTS = (
     *("-cl-kernel-arg-info", "-debug-info-kind=standalone"),
     # Real kernels pun types, and use variables that they have not set. LLVM would delete the code that does.
     *("-relaxed-aliasing", "-no-enable-noundef-analysis"),
-    *("-ftrivial-auto-var-init=zero", "-ftrivial-auto-var-init-max-size=8"),
+    # They also store structs and vectors that are partly unset, over which two runs would then disagree.
+    *("-ftrivial-auto-var-init=zero", "-ftrivial-auto-var-init-max-size=256"),
 )
 
 
