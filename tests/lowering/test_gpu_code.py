@@ -173,3 +173,15 @@ def test_grids_cover_a_box_exactly(shape):
     assert all(grids.fits(grids.blocks(part.shape, block)) for part in parts)
     assert sum(part.items for part in parts) == shape[0] * shape[1] * shape[2]
     assert len({part.start for part in parts}) == len(parts)
+
+
+def test_null_pointers_in_every_address_space(tmp_path):
+    source = """typedef struct Node { struct Node *next; } Node;
+    kernel void k(global int *x, local int *t, constant int *c) {
+        Node nodes[9], *head = NULL;
+        for (int i = 0; i < x[0]; i++) { nodes[i].next = head; head = nodes + i; }
+        for (; head; head = head->next) x[1] += (x != NULL) + (t != NULL) + (c != NULL);
+    }"""
+    assemble(built(source, "k").ptx.decode(), "sm_90", tmp_path)
+    for target in ("ptx", "amdgcn"):
+        abreast.Program(source).export(target, tmp_path / target)

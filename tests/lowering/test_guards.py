@@ -84,6 +84,8 @@ def test_a_pointer_to_either_of_two_arrays_blames_the_right_one(own_pool):
         ("local int tile[8]; tile[n] = 1; barrier(CLK_LOCAL_MEM_FENCE); x[1] = tile[7]", "tile"),
         ("scratch[n] = 1; barrier(CLK_LOCAL_MEM_FENCE); x[1] = scratch[7]", "scratch"),
         ("int own[8] = {0}; own[n] = 1; x[1] = own[7]", "private"),
+        ("int own[8] = {0}, other[8] = {0}; (x[1] ? other : own)[n] = 1; x[1] = own[7] + other[n & 3]", "private"),
+        ("int own[8] = {0}, *p = own; for (int i = 0; i <= n; i += 1 + x[1]) *p++ = 1; x[1] = own[7]", "private"),
         ("x[1] = table[n]", "table"),
     ],
 )
@@ -113,13 +115,14 @@ def test_the_rest_of_a_group_does_not_wait_for_an_item_that_faulted(own_pool):
     assert ":7" in message
 
 
-def test_nobody_waits_for_a_lock_whose_holder_faulted(own_pool):
-    source = """kernel void k(global int *lock, global int *x) {
+@pytest.mark.parametrize("taking", ["atomic_cmpxchg(lock, 0, 1)", "atomic_or(lock, 1)"])
+def test_nobody_waits_for_a_lock_whose_holder_faulted(own_pool, taking):
+    source = f"""kernel void k(global int *lock, global int *x) {{
         if (get_local_id(0)) return;
-        while (atomic_cmpxchg(lock, 0, 1));
+        while ({taking});
         x[x[0]] = 1;
         atomic_xchg(lock, 0);
-    }"""
+    }}"""
     assert ":4" in fault(own_pool, source, ints(0), ints(5), global_size=4096, local_size=32)
 
 

@@ -1,9 +1,9 @@
 """Checks taken out of a loop catch exactly what they would inside it.
 
-Only GPUs ask for that, so these tests drive the cpu back end directly, with and without it.
+Each target decides when that pays, so these tests drive the cpu back end directly, with and without it.
 """
 
-import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -39,15 +39,17 @@ def cpu():
 
 
 def load(cpu, body, hoists, monkeypatch, tmp_path):
-    monkeypatch.setenv("ABREAST_CACHE_DIR", str(tmp_path / str(hoists)))
-    source = f"""typedef struct {{ int x, y, z; }} Three;
+    monkeypatch.setenv("ABREAST_CACHE_DIR", str(tmp_path))
+    # The enum keeps the two versions apart in the cache.
+    source = f"""typedef struct {{ int x, y, z; }} Three; enum {{ hoists_{hoists} }};
     kernel void k(int from, int to, int step, global const int *a, global const int *b, global int *out) {{
         uint sum = 0; {body} out[0] = sum;
     }}"""
     unit = abreast.Program(source).unit
     variant = Variant(tuple(site.index for site in sites.find(ir.parse(unit.ir).functions["@k"])))
+    lower = lowering.lower
     with monkeypatch.context() as patch:
-        patch.setattr(lowering, "Target", functools.partial(lowering.Target, hoists_checks=hoists))
+        patch.setattr(lowering, "lower", lambda *given: lower(*given[:3], replace(given[3], hoists_checks=hoists)))
         return cpu.load(unit, "k", variant)
 
 
@@ -63,6 +65,7 @@ def run(cpu, kernel, scalars, arrays, windows):
 @pytest.mark.parametrize("body", HOISTED + LEFT)
 def test_both_versions_agree(cpu, body, monkeypatch, tmp_path):
     plain, hoisted = (load(cpu, body, hoists, monkeypatch, tmp_path) for hoists in (False, True))
+    assert ".fast" not in plain.item.ir
     assert (".fast" in hoisted.item.ir) == (body in HOISTED)
     random, faults = np.random.default_rng(0), 0
     for _ in range(1500):
@@ -72,7 +75,7 @@ def test_both_versions_agree(cpu, body, monkeypatch, tmp_path):
         arrays[0, random.integers(64, 90)] = random.choice([-1, 0, 15, 16, 17, 2**31 - 1, -(2**31)])
         windows = [(random.choice([0, 0, 0, 2]), random.choice([8, 12, 16, 17, 40])) for _ in range(2)] + [(0, 10)]
         (expected, right), (fault, out) = (run(cpu, each, scalars, arrays, windows) for each in (plain, hoisted))
-        assert bool(fault) == bool(expected)
+        assert fault == expected
         if fault is None:
             np.testing.assert_array_equal(out, right)
         faults += fault is not None
@@ -80,8 +83,10 @@ def test_both_versions_agree(cpu, body, monkeypatch, tmp_path):
     assert 50 < faults < 1450
 
 
-def test_the_index_that_was_clamped_is_the_one_reported(cpu, monkeypatch, tmp_path):
-    kernel, arrays = load(cpu, HOISTED[0], True, monkeypatch, tmp_path), np.ones((3, 128), np.int32)
-    arrays[0, 64 + 3] = -7
+def test_a_bad_index_is_reported_though_the_loop_overwrites_it(cpu, monkeypatch, tmp_path):
+    body = f"{UP} out[j] = 1 + (b[out[j]] & 1);"
+    kernel, arrays = load(cpu, body, True, monkeypatch, tmp_path), np.ones((3, 128), np.int32)
+    arrays[2, 64 + 3] = -7
     fault, _ = run(cpu, kernel, (0, 8, 1), arrays, [(0, 10)] * 3)
+    assert ".fast" in kernel.item.ir
     assert (fault.kind, fault.parameter, fault.offset, fault.writing) == ("bounds", 4, -28, False)

@@ -47,6 +47,7 @@ class Check:
     root: ir.Value
     terms: tuple[Term, ...]
     extents: tuple[Extent, ...]
+    traced: bool = False  # whether `root` only stands for whichever private array the access is in
 
     def substitute(self, new: Callable[[ir.Value], ir.Value]) -> None:
         """Follows an edit that renames values."""

@@ -79,6 +79,10 @@ def symbol(name: str) -> str:
     return unescape(name[1:].strip('"')).decode(errors="replace")
 
 
+def suffixed(name: str, suffix: str) -> str:
+    return f'{name[:-1]}{suffix}"' if name.endswith('"') else name + suffix
+
+
 def synchronises(instruction: ir.Instruction) -> bool:
     """Whether, through this instruction of a kernel, an item may learn what another has done."""
     if _SYNCHRONISING.fullmatch(sites.builtin_name(instruction.callee)):

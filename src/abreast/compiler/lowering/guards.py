@@ -6,14 +6,17 @@ An item that fails one calls `abreast.fault` and ends there, before it has done 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from abreast.compiler import ir, sites
 from abreast.compiler.lowering import local_memory, loops
-from abreast.compiler.lowering.bounds import Bounds, Check, Extent, Term
-from abreast.compiler.lowering.editing import DIVISIONS, Editor, symbol, tainted
+from abreast.compiler.lowering.bounds import ZERO, Bounds, Check, Extent, Term
+from abreast.compiler.lowering.editing import DIVISIONS, Editor, suffixed, symbol, tainted
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.sites import Site
 from abreast.compiler.unit import Fault
+
+_DERIVING = ("getelementptr", "phi", "select", "freeze")
 
 
 class Guards:
@@ -27,6 +30,7 @@ class Guards:
         flow = ir.Flow(editor.function)
         self._looped = {each for name in flow.loop_of for each in flow.blocks[name].instructions}
         self._checks: dict[ir.Instruction, list[Check]] = defaultdict(list)
+        self._traced: set[ir.Instruction] = set()  # the steps that make pointers to either of some private arrays
 
     def check_arrays(self, checked: Iterable[int]) -> frozenset[int]:
         """Marks these sites to be checked. Returns the parameters whose bounds that takes."""
@@ -61,10 +65,9 @@ class Guards:
                     continue
                 found = [self._own_extent(root) for root in self._sources(site.pointer)[0]]
                 extents = [extent for extent in found if extent]
-                # To tell which private array a pointer is in takes their addresses, which keeps them out of registers.
-                direct = site.pointer.type.space or [self._split(site)[0]] == [extent.pointer for extent in extents]
-                if extents and len(extents) == len(found) and direct:
+                if extents and len(extents) == len(found):
                     self._mark(site, extents)
+        self._editor.rewrite(self._trace)
 
     def hoist(self, read_only: Collection[int]) -> bool:
         """Takes the marked checks out of the loops that allow it, and says whether one of those gathers."""
@@ -82,16 +85,45 @@ class Guards:
 
         self._editor.rewrite(visit)
         if self._bounds.any_required:
-            self._editor.rewrite(self._end_waits)
+            used = {operand.text for each in self._editor.function.instructions() for operand in each.operands}
+            self._editor.rewrite(partial(self._end_waits, used))
 
     def _mark(self, site: Site, extents: list[Extent]) -> None:
         for step in self._sources(site.pointer)[1]:
             step.flags = []  # `inbounds` would let LLVM assume what is to be checked.
-        self._checks[site.instruction].append(Check(site, *self._split(site), tuple(extents)))
+        root, terms = self._split(site.pointer)
+        terms += () if site.offset is None else ((site.offset, site.scale),)
+        check = Check(site, root, terms, tuple(extents))
+        if not root.type.space and root != extents[0].pointer:
+            # To tell which private array a pointer is in would take their addresses, and keep them out of registers.
+            largest = max(extents, key=lambda extent: int(extent.high))
+            check = Check(site, largest.pointer, (*terms, (self._offset(root), 1)), (largest,), traced=True)
+            self._traced.update(self._sources(root)[1])
+        self._checks[site.instruction].append(check)
 
-    def _end_waits(self, instruction: ir.Instruction) -> None:
+    def _trace(self, step: ir.Instruction) -> None:
+        """Computes, beside a pointer, how far into its array it is."""
+        if step not in self._traced:
+            return
+        name = self._offset(step.value).text
+        if step.opcode == "getelementptr":
+            root, terms = self._split(step.value)
+            self._editor.value(f"add {self._bounds.offset(terms)}, {self._offset(root).text}", name)
+        else:
+            operands = [self._offset(each) if each.type == step.type else each for each in step.operands]
+            self._editor.add(ir.Instruction(step.opcode, name, ir.I64, operands, labels=list(step.labels)))
+
+    def _offset(self, pointer: ir.Value) -> ir.Value:
+        step = self._definitions.get(pointer.text)
+        return ir.Value(ir.I64, suffixed(pointer.text, ".offset")) if step and step.opcode in _DERIVING else ZERO
+
+    def _end_waits(self, used: Collection[str], instruction: ir.Instruction) -> None:
         """A loop may be waiting for an item that has faulted, and so would never end."""
-        if instruction in self._looped and any(map(_may_wait, sites.accesses(instruction))):
+        if (
+            instruction in self._looped
+            and instruction.name in used
+            and any(map(_may_wait, sites.accesses(instruction)))
+        ):
             self._editor.need("declare i1 @abreast.faulted() nounwind memory(inaccessiblemem: readwrite)")
             faulted = self._editor.value("call i1 @abreast.faulted()")
             self._bounds.require(self._editor.value(f"xor {faulted}, true"), ir.integer(ir.I32, 0))
@@ -119,10 +151,9 @@ class Guards:
         if unsafe is not None:
             division.operands[1] = make(f"select {unsafe}, {type} {constant(1)}, {divisor}")
 
-    def _split(self, site: Site) -> tuple[ir.Value, tuple[Term, ...]]:
-        """An access's address, as a root and the terms of an offset."""
-        pointer, constant = site.pointer, 0
-        terms = [] if site.offset is None else [(site.offset, site.scale)]
+    def _split(self, pointer: ir.Value) -> tuple[ir.Value, tuple[Term, ...]]:
+        """An address, as a root and the terms of an offset."""
+        terms, constant = list[Term](), 0
         while (step := self._maker(pointer)) and step.opcode == "getelementptr" and step.element_type:
             type = ir.array_type(0, step.element_type)
             for index in step.operands[1:]:
@@ -138,16 +169,15 @@ class Guards:
         return value.expression or self._definitions.get(value.text)
 
     def _sources(self, pointer: ir.Value) -> tuple[list[ir.Value], list[ir.Instruction]]:
-        """The pointers that one is derived from, and the `getelementptr`s on the way."""
+        """The pointers that one is derived from, and the steps on the way."""
         roots, steps, seen, pending = [], [], {pointer}, [pointer]
         while pending:
             value = pending.pop()
             step = self._maker(value)
-            if step is None or step.opcode not in ("getelementptr", "phi", "select", "freeze"):
+            if step is None or step.opcode not in _DERIVING:
                 roots.append(value)
                 continue
-            if step.opcode == "getelementptr":
-                steps.append(step)
+            steps.append(step)
             fresh = [each for each in dict.fromkeys(step.operands) if each.type.kind == "pointer" and each not in seen]
             seen.update(fresh)
             pending += fresh
@@ -179,7 +209,7 @@ def _reads_memory(instruction: ir.Instruction) -> bool:
 
 
 def _may_wait(site: Site) -> bool:
-    """Whether an access is a way to see what another item does, as `atomic_add(p, 0)` is."""
+    """Whether an access is a way to see what another item does. Counting is not, but `atomic_add(p, 0)` is."""
     if site.atomic:
-        return site.atomic in ("xchg", "cmpxchg") or site.instruction.operands[-1].integer == 0
+        return site.atomic not in ("add", "sub", "inc", "dec") or site.instruction.operands[-1].integer == 0
     return site.reading and site.volatile

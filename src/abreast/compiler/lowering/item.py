@@ -18,6 +18,7 @@ ITEM = "abreast.item"
 
 TargetName = Literal["cpu", "cuda", "amdgcn"]
 
+_NULL = "addrspacecast (ptr addrspace(4) null to ptr{})"  # as clang writes it
 # How each target spells spir64's address spaces and scopes. `constant` arguments are in global memory everywhere.
 _SPELLINGS: dict[TargetName, dict[str, str]] = {
     "cpu": {
@@ -25,8 +26,15 @@ _SPELLINGS: dict[TargetName, dict[str, str]] = {
         "addrspacecast": "bitcast",
         'syncscope("workgroup")': 'syncscope("singlethread")',
     },
-    "cuda": {"addrspace(2)": "addrspace(1)", "addrspace(4)": "", 'syncscope("workgroup")': 'syncscope("block")'},
-    "amdgcn": {"addrspace(2)": "addrspace(4)", "addrspace(4)": ""},
+    "cuda": {
+        _NULL.format(""): "null",
+        _NULL.format(" addrspace(1)"): "null",
+        _NULL.format(" addrspace(3)"): "inttoptr (i64 -1 to ptr addrspace(3))",  # 0 is the first byte of local memory
+        "addrspace(2)": "addrspace(1)",
+        "addrspace(4)": "",
+        'syncscope("workgroup")': 'syncscope("block")',
+    },
+    "amdgcn": {_NULL.format(""): "null", "addrspace(2)": "addrspace(4)", "addrspace(4)": ""},
 }
 _READ_ONLY = "noalias readonly"
 _PORTABLE = {"spir_func": "", 'target("spirv.Event")': "ptr"}

@@ -2,16 +2,17 @@
 
 A branch before each load stops a GPU from overlapping the loads of several turns, and that made SpMV four times
 slower. So an access that moves linearly with the counter is checked before the loop, at both of its ends. A read at
-any other index is clamped into bounds, and the farthest that had to be is the fault, once the loop is over.
+any other index is clamped into bounds. If one had to be, the checked version runs after all, to find the first.
 """
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import reduce
 
 from abreast.compiler import ir
 from abreast.compiler.lowering.bounds import Bounds, Check, Term
-from abreast.compiler.lowering.editing import DIVISIONS, Editor, synchronises
+from abreast.compiler.lowering.editing import DIVISIONS, Editor, suffixed, synchronises
 
 _FAST = ".fast"
 _MOST_INSTRUCTIONS = 400  # a longer loop has enough to do between its branches, and is not worth copying
@@ -83,12 +84,9 @@ class _Version:
         clamps = [self._prepare_clamp(check) for check in self._checks if not self._check_ends(check)]
         if clamps and any(each.opcode in DIVISIONS and each.operands[1].is_local for each in self._body):
             raise _Unsuitable  # What a clamped read gives must not be blamed for another fault.
-        safe = ir.Value(ir.I1, "true")
-        for condition in self._conditions:
-            safe = self._make(f"and {safe}, {condition.text}")
         header = self._loop.header
-        self._editor.do(f"br {safe}, label {_fast(header)}, label {header}")
-        choice = ir.Block(_suffixed(header, ".choice"), self._editor.take())
+        self._editor.do(f"br {self._all(self._conditions)}, label {_fast(header)}, label {suffixed(header, '.slow')}")
+        choice = ir.Block(suffixed(header, ".choice"), self._editor.take())
         self._rename_edge(self._flow.blocks[self._entry], choice.name, self._flow.blocks[header])
         copies = self._copy(clamps)
         branch = next(block for block in copies if block.name == _fast(self._latch)).terminator
@@ -97,6 +95,9 @@ class _Version:
             self._ask_to_unroll(branch)
         self._join([choice, *copies], branch, clamps)
         return gathers
+
+    def _all(self, conditions: list[ir.Value]) -> ir.Value:
+        return reduce(lambda left, right: self._make(f"and {left}, {right.text}"), conditions, ir.Value(ir.I1, "true"))
 
     def _ask_to_unroll(self, branch: ir.Instruction) -> None:
         """Clamps make a short loop look long, and LLVM would unroll it less than it does without them."""
@@ -213,7 +214,7 @@ class _Version:
 
     def _prepare_clamp(self, check: Check) -> "_Clamp":
         fixed, varying = self._parts(check)
-        if check.site.writing or len(varying) != 1 or not varying[0][1]:
+        if check.site.writing or check.traced or len(varying) != 1 or not varying[0][1]:
             raise _Unsuitable
         ((index, scale),) = varying
         widening, signed = self._inner[index.text], True
@@ -247,11 +248,13 @@ class _Version:
     def _join(self, added: list[ir.Block], fast_branch: ir.Instruction, clamps: "list[_Clamp]") -> None:
         """Both versions leave through one block, where what the loop computed is merged."""
         editor, function, header = self._editor, self._editor.function, self._loop.header
-        verdict, merge = _suffixed(header, ".verdict"), _suffixed(header, ".merge")
-        for clamp in clamps:
-            clamp.report()
-        editor.do(f"br label {merge}")
-        verdict_block = ir.Block(verdict, editor.take())
+        verdict, merge, slow = (suffixed(header, suffix) for suffix in (".verdict", ".merge", ".slow"))
+        editor.do(f"br {self._all([clamp.was_idle() for clamp in clamps])}, label {merge}, label {slow}")
+        added.append(ir.Block(verdict, editor.take()))
+        editor.do(f"br label {header}")
+        added.append(ir.Block(slow, editor.take()))
+        for phi in self._blocks[0].phis:
+            phi.labels = [label if label == self._latch else slow for label in phi.labels]
         fast_branch.labels = [verdict if label == self._exit else label for label in fast_branch.labels]
         self._rename_edge(self._flow.blocks[self._latch], merge, self._flow.blocks[self._exit])
         merged: dict[str, ir.Value] = {}
@@ -268,8 +271,10 @@ class _Version:
                     instruction.operands = [after(each) for each in instruction.operands]
                     for check in self._checked.get(instruction, ()):
                         check.substitute(after)
+        for clamp in clamps:  # The first run may have overwritten the index that the second was to find.
+            clamp.report()
         editor.do(f"br label {self._exit}")
-        function.blocks += [*added, verdict_block, ir.Block(merge, editor.take())]
+        function.blocks += [*added, ir.Block(merge, editor.take())]
         for clamp in clamps:
             function.blocks[0].instructions.insert(0, clamp.slot)
 
@@ -315,13 +320,17 @@ class _Clamp:
         if site.offset is not None:
             read.operands[site.operand - 1] = ir.integer(site.offset.type, 0)
 
+    def was_idle(self) -> ir.Value:
+        """Whether every index so far was in bounds."""
+        make = self._editor.value
+        return make(f"icmp ule {make(f'load {self.index.type}, {self._farthest}')}, {self._most.text}")
+
     def report(self) -> None:
         make, bounds = self._editor.value, self._bounds
         farthest = make(f"load {self.index.type}, {self._farthest}")
         index = self._editor.widen(make(f"add {farthest}, {self._first.text}"), "sext" if self._signed else "zext")
         offset = bounds.offset([(self._base, 1), (index, self._scale)])
-        within = make(f"icmp ule {farthest}, {self._most.text}")
-        bounds.require(within, bounds.code_of(self.check.site, self.check.extents[0]), offset)
+        bounds.require(self.was_idle(), bounds.code_of(self.check.site, self.check.extents[0]), offset)
 
     def _over_scale(self, number: ir.Value) -> ir.Value:
         """Rounded down."""
@@ -332,9 +341,5 @@ class _Clamp:
         return make(f"sdiv {make(f'sub {number}, {bias.text}')}, {scale}")
 
 
-def _suffixed(name: str, suffix: str) -> str:
-    return f'{name[:-1]}{suffix}"' if name.endswith('"') else name + suffix
-
-
 def _fast(name: str) -> str:
-    return _suffixed(name, _FAST)
+    return suffixed(name, _FAST)
