@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from abreast.compiler import ir, sites
 from abreast.compiler.frontend import compile_source
 from abreast.compiler.unit import Variant
-from abreast.geometry import Box, Grid
+from abreast.geometry import Block, Box, Grid
 from abreast.protocol import Launch, Pointer
 from abreast.worker.cpu import Cpu
 
@@ -26,7 +26,7 @@ def load(source, name="k", *, checked=False, options=(), reports_faults=True):
 
 def with_width(kernel, width):
     """The same kernel, in gangs of at most so many lanes."""
-    return type(kernel)(replace(kernel.item, widest=width), kernel.packer, kernel.arrays, kernel.pack_tail)
+    return type(kernel)(replace(kernel.item, widest=width), kernel.packer, kernel.arrays, kernel.tail)
 
 
 def triple(sizes, filler=1):
@@ -41,7 +41,7 @@ def step(arguments, global_size, local_size=1, offset=0, box=None, far=False):
     for number, each in enumerate(arguments):
         if isinstance(each, np.ndarray):
             memories[number] = each.ctypes.data
-            values.append(Pointer(number, 0, 0, 1 << 33 if far else each.nbytes))
+            values.append(Pointer(number, 0, 0, 1 << 33 if far else each.nbytes, (Block(0, each.nbytes),)))
         else:
             values.append(each.tobytes() if isinstance(each, np.generic) else each)
     return Launch(0, grid, box or Box((0, 0, 0), grid.global_size), values), memories

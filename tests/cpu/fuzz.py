@@ -15,7 +15,8 @@ import direct
 import numpy as np
 from random_kernels import Author, arguments
 
-from abreast.compiler.targets.host import machine
+from abreast.compiler.targets.host import machine, regions
+from abreast.worker import cpu
 
 
 def fenced(at_end):
@@ -61,7 +62,11 @@ def check(seed, peer=False):
     source, *sizes = case(seed)
     choices = random.Random(seed)
     processor = choices.choice(processors())
-    with mock.patch.object(machine, "host", lambda: processor):
+    with (
+        mock.patch.object(machine, "host", lambda: processor),
+        mock.patch.object(cpu, "_STREAMED_BYTES", 0),
+        mock.patch.object(regions, "_MOST_REGIONS", choices.choice([1, 24, 24])),
+    ):
         kernel = direct.load(source, checked=choices.random() < 0.25, reports_faults=choices.random() < 0.5)
         expected = results(direct.with_width(kernel, 1), seed, *sizes)
         wide = direct.with_width(kernel, choices.choice([4, 8, 16, 16, 32]))

@@ -199,7 +199,8 @@ class Author:
         if not uniform and self.random.random() < 0.3:
             walker = self.fresh("q")
             start = f"global const uint *{walker} = in + g; uint {counter} = 0, {limit} = {bound} % 5;"
-            return f"{{ {start} for (; {counter} < {limit}; {counter}++, {walker} += n) {{ a += *{walker}; {self.block(inner)} }} }}"
+            steps = f"{counter} < {limit}; {counter}++, {walker} += n"
+            return f"{{ {start} for (; {steps}) {{ a += *{walker}; {self.block(inner)} }} }}"
         return f"for (uint {counter} = 0, {limit} = {bound} % 5; {counter} < {limit}; {counter}++) {self.block(inner)}"
 
     def switch(self, context):

@@ -13,6 +13,7 @@ Stride = int | None  # what a value gains from one item to the next, wrapping: 0
 
 _PER_ITEM = frozenset({"alloca", "atomicrmw", "cmpxchg"})
 _IDS = ("@abreast.position.", "@abreast.local_id.")
+_SHORT_STRIDE = 1 << 16
 END = ""  # the last stop, where the items that have returned gather
 AGREEMENT = "@abreast.highest"  # gives every item the highest operand that any has
 
@@ -204,8 +205,9 @@ def linear(instruction: ir.Instruction, strides: list[int]) -> Stride:
         case "select" if strides[0] == 0 and strides[1] == strides[2]:
             return strides[1]
         case "getelementptr" if len(strides) == 2 and instruction.element_type is not None:
-            # An index narrower than a pointer could wrap. LLVM widens its own, so the maker of one vouches for it.
-            return strides[0] + strides[1] * instruction.element_type.size
+            # LLVM widens its own indices. Whoever makes a narrow one vouches that a short stride won't wrap it.
+            if instruction.operands[1].type.bits == 64 or abs(strides[1]) <= _SHORT_STRIDE:
+                return strides[0] + strides[1] * instruction.element_type.size
     return None
 
 

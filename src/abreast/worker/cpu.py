@@ -13,7 +13,7 @@ from typing import NamedTuple, get_args
 from abreast.compiler import printf
 from abreast.compiler.frame import LOCAL_ALIGNMENT, Packer, round_up
 from abreast.compiler.targets.host import build, gang
-from abreast.compiler.targets.host.gang import MOST_GROUP_ITEMS, NEAR_BYTES, Code, Gang, Item
+from abreast.compiler.targets.host.gang import LINE_BYTES, MOST_GROUP_ITEMS, NEAR_BYTES, Code, Gang, Item
 from abreast.compiler.targets.host.machine import Library, host
 from abreast.compiler.unit import Feature, Unit, Variant
 from abreast.errors import CompileError
@@ -24,6 +24,7 @@ from abreast.worker.backend import Backend, Findings, Refusal
 from abreast.worker.team import Team
 
 LOCAL_MEMORY_BYTES = 4 << 20
+_STREAMED_BYTES = 16 << 20  # an output of this size would only push everything else out of the cache
 _MOST_REMEMBERED_GRIDS = 64
 
 
@@ -40,7 +41,7 @@ class Kernel:
     item: Item
     packer: Packer
     arrays: list[int]
-    pack_tail: struct.Struct
+    tail: struct.Struct
     builds: dict[Gang, Built] = field(default_factory=dict)
     chosen: dict[tuple[Grid, tuple[int, ...]], Built] = field(default_factory=dict)
 
@@ -55,6 +56,19 @@ def _far(kernel: Kernel, step: Launch) -> tuple[int, ...]:
         if type(pointer := step.arguments[index]) is Pointer and pointer.high - pointer.low > NEAR_BYTES:
             far += (index,)
     return far
+
+
+def _tail(kernel: Kernel, step: Launch, local_bytes: int) -> bytes:
+    """What `host.driver` expects after the frame."""
+    lows, streaming = [], -1
+    for index in kernel.arrays:
+        if type(pointer := step.arguments[index]) is Pointer:
+            lows.append(pointer.low)
+            if pointer.written and pointer.high - pointer.low >= _STREAMED_BYTES:
+                streaming = LINE_BYTES - 1
+        else:
+            lows.append(0)
+    return kernel.tail.pack(local_bytes, streaming, *lows)
 
 
 @contextmanager
@@ -103,7 +117,7 @@ class Cpu(Backend[int, Kernel, None, float]):
         with _refusing():
             item = build.item(unit, name, variant)
         arrays = gang.arrays(item.convention)
-        return Kernel(item, Packer(item.convention), arrays, struct.Struct(f"={1 + len(arrays)}q"))
+        return Kernel(item, Packer(item.convention), arrays, struct.Struct(f"={2 + len(arrays)}q"))
 
     def unload(self, kernel: Kernel) -> None:
         kernel.builds.clear()
@@ -144,7 +158,6 @@ class Cpu(Backend[int, Kernel, None, float]):
             self.prepare(kernel, step)
             built = kernel.chosen[key]
         code, _, entry = built
-        lows = [each.low if type(each := step.arguments[index]) is Pointer else 0 for index in kernel.arrays]
         frame, local_bytes = kernel.packer.pack(grid, box, step.arguments, memories, self._printed)
         local_bytes = round_up(local_bytes, LOCAL_ALIGNMENT)
         tasks, width, gangs = box.items, code.gang.width, 1
@@ -161,7 +174,7 @@ class Cpu(Backend[int, Kernel, None, float]):
         prints = convention.prints
         if prints:
             ctypes.memset(self._printed, 0, printf.HEADER_BYTES)
-        frame += kernel.pack_tail.pack(local_bytes, *lows)
+        frame += _tail(kernel, step, local_bytes)
         failed = team.run(entry, frame, tasks, grain, local_bytes + gangs * code.gang_bytes)
         if not failed and not prints:
             return None

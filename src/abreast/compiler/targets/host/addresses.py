@@ -79,11 +79,9 @@ class _Narrower:
             self._anchors[instruction.value.text], start = self._arrays.replace(self._editor, instruction)
             self._offsets[instruction.value.text] = Offset(start)
             return
-        if instruction.opcode in pointers.ACCESSES and self._redirect(instruction):
-            name = instruction.name
-        else:
+        if instruction.opcode not in pointers.ACCESSES or not self._redirect(instruction):
             self._editor.add(instruction)
-            name = instruction.name
+        name = instruction.name
         if name and instruction.type.kind == "pointer" and instruction.opcode in pointers.DERIVING:
             if self._is_near(instruction.value):
                 self._derive(instruction)
@@ -108,7 +106,8 @@ class _Narrower:
         return False
 
     def _is_near(self, pointer: Value) -> bool:
-        return all(root in self._lows or root[0] != "%" or root in self._arrays for root in self._roots.of(pointer))
+        roots = self._roots.of(pointer)
+        return roots != {"null"} and all(root in self._lows or root[0] != "%" or root in self._arrays for root in roots)
 
     def _anchor(self, pointer: Value) -> Value:
         return self._anchors.get(pointer.text, pointer)

@@ -22,19 +22,16 @@ _REDUCTIONS = {
 
 
 def widen(lanes: Lanes, atomic: Instruction, is_read: bool) -> Leaves:
-    def write(single: Instruction) -> None:
-        for line in unlocked(single):
-            lanes.do(line)
-
     pointer, operand = atomic.operands[:2]
     if is_read or lanes.stride(pointer) != 0 or atomic.predicate not in _REDUCTIONS:
-        return lanes.lane_by_lane(atomic, write)
+        return lanes.lane_by_lane(atomic, unlocked)
     (reduction, neutral), half = _REDUCTIONS[atomic.predicate], 1 << operand.type.bits - 1
     idle = lanes.splat(ir.Value(operand.type, neutral.format(highest=half - 1, lowest=-half)))
     total = lanes.intrinsic(
         operand.type, f"vector.reduce.{reduction}", lanes.blend(lanes.mask, lanes.leaves(operand)[0], idle)
     )
-    write(replace(atomic, operands=[pointer, total]))
+    for line in unlocked(replace(atomic, operands=[pointer, total])):
+        lanes.do(line)
     return []
 
 

@@ -4,7 +4,7 @@
 
 It runs the *tasks* from `first` up to `last`. Those are the box's groups if the kernel can observe them, and
 otherwise its items, with the gang's axis fastest. `scratch` is the thread's own: local memory, then gangs' scratch.
-The frame is followed by 64-bit numbers: the bytes of local memory, and then `Pointer.low` of each array.
+The frame is followed by 64-bit numbers: the bytes of local memory, `STREAMING`, and then `Pointer.low` of each array.
 """
 
 from collections.abc import Iterator
@@ -16,11 +16,13 @@ from abreast.compiler.ir import Value
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.targets.host import scratch
 from abreast.compiler.targets.host.gang import ENTRY, Gang, arrays
-from abreast.compiler.targets.host.item import LOCAL_MEMORY
-from abreast.compiler.targets.host.regions import EXPECTED, FINISHED, STATUS, STOPPED, Region
+from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
+from abreast.compiler.targets.host.regions import EXPECTED, FINISHED, STATUS, STOPPED, TICKET, Region, has_barriers
 from abreast.compiler.targets.host.writer import POINTER, Writer
 
 COUNT = Value(ir.I32, "%count")  # of a ragged gang's items
+STREAMING = Value(ir.I64, "%streaming")  # the bits that must be clear in an address for a store to pass the cache by
 
 # The status is a 32-bit code, then at 8 bytes the fault's detail and the item's position. The first fault is kept.
 RECORD = """
@@ -51,11 +53,13 @@ def low(parameter: int) -> Value:
     return Value(ir.I64, f"%low.{parameter}")
 
 
-def write(convention: Convention, gang: Gang, gang_bytes: int, regions: list[Region], attributes: str) -> str:
+def write(convention: Convention, gang: Gang, gang_bytes: int, regions: list[Region], processor: Processor) -> str:
     writer = Writer()
     _Driver(writer, convention, gang, gang_bytes, regions).write()
+    writer.do(processor.store_fence)
+    writer.do("ret void")
     parameters = f"ptr noalias readonly %frame, {_SCRATCH}, ptr {STATUS}, {_FIRST}, {_LAST}"
-    return writer.function(f"void @{ENTRY}({parameters}) {attributes}")
+    return writer.function(f"void @{ENTRY}({parameters}) {processor.attributes}")
 
 
 class _Driver:
@@ -81,7 +85,6 @@ class _Driver:
                 self._call(self._regions[0], position[0], stop)
         writer.jump(self._stop)
         writer.place(self._stop)
-        writer.do("ret void")
 
     def _read_frame(self) -> None:
         writer, arguments = self._writer, self._arguments
@@ -90,9 +93,10 @@ class _Driver:
             arguments[field(each.name)] = place if each.inline else writer.load(ir.parse_type(each.type), place)
         end = Packer(self._convention).nbytes
         arguments[scratch.BASE.text] = writer.offset(_SCRATCH, writer.load(ir.I64, writer.offset(_FRAME, end)))
-        for number, parameter in enumerate(arrays(self._convention), 1):
-            arguments[low(parameter).text] = writer.load(ir.I64, writer.offset(_FRAME, end + 8 * number))
+        for number, value in enumerate([STREAMING, *map(low, arrays(self._convention))], 1):
+            arguments[value.text] = writer.load(ir.I64, writer.offset(_FRAME, end + 8 * number))
         arguments[scratch.LANE.text] = ir.integer(ir.I32, 0)
+        arguments[TICKET.text] = ir.integer(ir.I64, FINISHED)
         arguments[EXPECTED.text] = ir.integer(ir.I64, STOPPED)
         for name in ("group", "local_id"):
             self._set(name, dict.fromkeys(range(3), _ZERO))
@@ -135,12 +139,18 @@ class _Driver:
         writer, (axis, middle, outer) = self._writer, self._order
         self._set("group", group)
         corner = [writer.binary("mul", group[dimension], sizes[dimension]) for dimension in range(3)]
-        labels, finished = {region.ticket: writer.name() for region in self._regions}, writer.name()
+        labels, finished = [writer.name() for _ in self._regions], writer.name()
+        targets = {
+            ticket: label for region, label in zip(self._regions, labels, strict=True) for ticket in region.tickets
+        }
+        targets[FINISHED] = finished
         first_scratch, scratch_slot = self._arguments[scratch.BASE.text], writer.slot(POINTER)
         ticket_slot = writer.slot(ir.I64)
-        writer.jump(labels[FINISHED])
-        for region in self._regions:
-            writer.place(labels[region.ticket])
+        writer.store(ir.integer(ir.I64, FINISHED), ticket_slot)
+        writer.jump(labels[0])
+        for region, label in zip(self._regions, labels, strict=True):
+            writer.place(label)
+            self._arguments[TICKET.text] = writer.load(ir.I64, ticket_slot)
             writer.store(first_scratch, scratch_slot)
             writer.store(ir.integer(ir.I64, STOPPED), ticket_slot)
             with (
@@ -155,10 +165,10 @@ class _Driver:
                 self._arguments[EXPECTED.text] = writer.load(ir.I64, ticket_slot)
                 ticket = self._call(region, x, sizes[axis])
                 writer.store(ticket, ticket_slot)
-                writer.store(writer.offset(own, self._gang_bytes if len(self._regions) > 1 else 0), scratch_slot)
-            *others, last = [labels[each] if each != FINISHED else finished for each in region.outcomes] or [finished]
-            cases = " ".join(f"i64 {each}, label {label}" for each, label in zip(region.outcomes, others, strict=False))
-            writer.do(f"switch {ticket}, label {last} [{cases}]")
+                writer.store(writer.offset(own, self._gang_bytes if has_barriers(self._regions) else 0), scratch_slot)
+            last, *others = region.outcomes or [FINISHED]
+            cases = (f"i64 {each}, label {targets[each]}" for each in others if targets[each] != targets[last])
+            writer.do(f"switch {ticket}, label {targets[last]} [{' '.join(cases)}]")
         writer.place(finished)
 
     def _call(self, region: Region, start: Value, stop: Value) -> Value:

@@ -8,6 +8,7 @@ from abreast.geometry import Grid
 # Within this many bytes, an address is a signed 32-bit offset, with room for idle lanes and small displacements.
 NEAR_BYTES = 2**31 - 2**26
 MOST_GROUP_ITEMS = 4096
+LINE_BYTES = 64  # of the cache
 ENTRY = "abreast.run"
 
 

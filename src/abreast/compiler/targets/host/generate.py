@@ -11,6 +11,7 @@ from abreast.compiler.targets.host import addresses, atomics, driver, machine, p
 from abreast.compiler.targets.host.gang import Code, Gang, Item, arrays
 from abreast.compiler.targets.host.item import CANONICAL, FUNCTION
 from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.memory import find_streamable
 from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity
 
 # No more than tidying. LLVM's combiner would undo the form in which `lanes` keeps masks.
@@ -34,40 +35,45 @@ class Generated:
 
 def generate(item: Item, gang: Gang, processor: Processor) -> Generated:
     module = ir.parse(item.ir)
-    editor, memory = Editor(module, module.functions.pop(FUNCTION), "%address"), scratch.Scratch(gang.width)
-    if gang.width > 1 and not ir.Flow(editor.function).reducible:
+    function, memory = module.functions.pop(FUNCTION), scratch.Scratch(gang.width)
+    if gang.width > 1 and not ir.Flow(function).reducible:
         return generate(item, Gang(1, gang.axis), processor)
     strides: dict[str, Stride] = {f"%position.{gang.axis}": 1, f"%local_id.{gang.axis}": 1, scratch.LANE.text: 1}
-    _place_addresses(editor, item, gang, memory, strides)
-    found = regions.split(module, editor.function, memory, strides)
+    lows = {index: driver.low(index) for index in arrays(item.convention)}
+    streamable = find_streamable(function, {field(f"argument.{index}") for index in lows})
+    added = (scratch.BASE, scratch.LANE, driver.STREAMING, *lows.values())
+    function.arguments[:0] = [ir.Argument(each.type, each.text) for each in added]
+    _place_addresses(Editor(module, function, "%address"), gang, memory, strides, lows)
+    found = regions.split(module, function, memory, strides)
     if gang.width == 1:
         text = _scalar(module, found)
     elif all(ir.Flow(region.function).reducible for region in found):
-        text = _widened(module, found, strides, gang, processor)
+        module, functions = _canonical(module, found, processor)
+        text = "\n".join(
+            [str(module), *(widen.widen(each, strides, streamable, gang, processor) for each in functions)]
+        )
     else:
         return generate(item, Gang(1, gang.axis), processor)
-    text += driver.RECORD + driver.write(item.convention, gang, memory.nbytes, found, processor.attributes)
+    text += driver.RECORD + driver.write(item.convention, gang, memory.nbytes, found, processor)
     built = machine.run_passes(text, processor, _TIDYING)
     if gang.width == 1:
         machine.optimise(built, processor, vectorise=True)
-    return Generated(built, processor, gang, memory.nbytes, len(found) > 1)
+    return Generated(built, processor, gang, memory.nbytes, regions.has_barriers(found))
 
 
 def _place_addresses(
-    editor: Editor, item: Item, gang: Gang, memory: scratch.Scratch, strides: dict[str, Stride]
+    editor: Editor, gang: Gang, memory: scratch.Scratch, strides: dict[str, Stride], lows: dict[int, Value]
 ) -> None:
-    function, indices = editor.function, arrays(item.convention)
-    lows: dict[str, Value | None] = {each.name: None for each in function.arguments if each.type.kind == "pointer"}
-    lows |= {field(f"argument.{index}"): driver.low(index) for index in indices}
-    for index in gang.far:
-        del lows[field(f"argument.{index}")]
-    added = (scratch.BASE, scratch.LANE, *map(driver.low, indices))
-    function.arguments[:0] = [ir.Argument(each.type, each.text) for each in added]
+    function = editor.function
     own = private.Arrays(function, memory)
     if gang.width == 1:
         editor.rewrite(lambda each: each.opcode == "alloca" and bool(own.replace(editor, each)))
-    else:
-        addresses.narrow(editor, Uniformity(ir.Flow(function), strides), lows, own)
+        return
+    near: dict[str, Value | None] = {each.name: None for each in function.arguments if each.type.kind == "pointer"}
+    near |= {field(f"argument.{index}"): low for index, low in lows.items()}
+    for index in gang.far:
+        del near[field(f"argument.{index}")]
+    addresses.narrow(editor, Uniformity(ir.Flow(function), strides), near, own)
 
 
 def _scalar(module: ir.Module, found: list[regions.Region]) -> str:
@@ -94,12 +100,12 @@ def _scalar(module: ir.Module, found: list[regions.Region]) -> str:
     return str(module)
 
 
-def _widened(
-    module: ir.Module, found: list[regions.Region], strides: dict[str, Stride], gang: Gang, processor: Processor
-) -> str:
+def _canonical(
+    module: ir.Module, found: list[regions.Region], processor: Processor
+) -> tuple[ir.Module, list[ir.Function]]:
+    """The regions in the form that `widen` takes, and the rest of the module."""
     module.functions |= {region.function.name: region.function for region in found}
     passes = ("sroa", "aggressive_dce", *CANONICAL)
     module = ir.parse(str(machine.run_passes(f"{module}{regions.DECLARATIONS}", processor, passes)))
-    widened = [widen.widen(module.functions.pop(region.function.name), strides, gang, processor) for region in found]
     del module.functions[regions.RECORD]
-    return "\n".join([str(module), *widened])
+    return module, [module.functions.pop(region.function.name) for region in found]

@@ -10,12 +10,12 @@ from abreast.compiler.lowering.ids import field
 from abreast.compiler.targets.host import machine, pointers, private
 from abreast.compiler.targets.host.gang import MOST_GROUP_ITEMS, Item
 from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
 from abreast.compiler.targets.host.width import widest
 from abreast.compiler.targets.host.writer import POINTER
 from abreast.compiler.unit import Unit, Variant
 
 FUNCTION = f"@{lowering.ITEM}"
-LOCAL_MEMORY = "%local_memory"
 # One latch and one way in to each loop, two ways out of each branch, and a phi wherever a value leaves a loop.
 CANONICAL = ("lower_switch", "loop_simplify", "lcssa")
 

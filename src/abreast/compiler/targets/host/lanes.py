@@ -30,6 +30,10 @@ def leaf_types(type: Type) -> list[Type]:
     return [type]
 
 
+def _as_it_is(instruction: Instruction) -> list[str]:
+    return [str(instruction)]
+
+
 class Lanes(Writer):
     def __init__(self, width: int, processor: Processor, uniformity: Uniformity) -> None:
         super().__init__()
@@ -146,9 +150,11 @@ class Lanes(Writer):
 
     # Two ways to one result
 
-    def cases(self, condition: Value, usual: Callable[[], Leaves], otherwise: Callable[[], Leaves]) -> Leaves:
+    def cases(
+        self, condition: Value, usual: Callable[[], Leaves], otherwise: Callable[[], Leaves], likely: bool | None = True
+    ) -> Leaves:
         end = self.name()
-        with self.fork(condition, likely=True) as start_other:
+        with self.fork(condition, likely) as start_other:
             leaves = usual()
             slots = [self.slot(leaf.type) for leaf in leaves]
             self._keep(leaves, slots, end)
@@ -167,7 +173,7 @@ class Lanes(Writer):
 
     # One lane at a time
 
-    def lane_by_lane(self, instruction: Instruction, write: Callable[[Instruction], None] | None = None) -> Leaves:
+    def lane_by_lane(self, instruction: Instruction, spell: Callable[[Instruction], list[str]] = _as_it_is) -> Leaves:
         """Runs any instruction as it is, for each active lane in turn. A loop keeps the code small."""
         shelves = {
             each: [self._shelve(leaf) for leaf in self.operands(each)]
@@ -185,7 +191,8 @@ class Lanes(Writer):
         lane = self.resize(self.intrinsic(bits, "cttz", remaining, "i1 true"), ir.I64)
         operands = [self._of_lane(each, lane, shelves.get(each)) for each in instruction.operands]
         single = replace(instruction, name=instruction.name and self.name(), operands=operands, tail="")
-        write(single) if write else self.do(str(single))
+        for line in spell(single):
+            self.do(line)
         for scalar, shelf in zip(self.scalars(single.value) if types else (), results, strict=True):
             scalar = self.resize(scalar, _addressable(scalar.type))
             self.store(scalar, self._on_shelf(shelf, scalar.type, lane))

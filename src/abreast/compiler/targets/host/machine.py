@@ -40,6 +40,11 @@ class Processor:
     def has_fma(self) -> bool:
         return "fma" in self.features or not self.triple.startswith("x86")
 
+    @property
+    def store_fence(self) -> str:
+        """An instruction that orders even the stores that pass the cache by."""
+        return "call void @llvm.x86.sse.sfence()" if self.triple.startswith("x86") else "fence seq_cst"
+
     def target_machine(self) -> Any:
         # LLVM's own substitute for a gather is no faster once it is masked, and is far slower to compile.
         tuning = ["+fast-gather", "-prefer-256-bit"] if self.has_masked_access else []

@@ -5,24 +5,41 @@ is only likely, the addresses are compared as the kernel runs. Memory that the t
 and written back as it was. Any other is touched by active lanes alone, but for reading the gaps between them.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Type, Value
 from abreast.compiler.targets.host import atomics, operations, pointers
-from abreast.compiler.targets.host.item import LOCAL_MEMORY
+from abreast.compiler.targets.host.driver import STREAMING
+from abreast.compiler.targets.host.gang import LINE_BYTES
+from abreast.compiler.targets.host.guesses import Guesses
 from abreast.compiler.targets.host.lanes import Lanes, Leaves
+from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
 from abreast.compiler.targets.host.scratch import BASE
 from abreast.compiler.targets.host.writer import POINTER, poison, zero
-from abreast.compiler.uniformity import Stride
 
 _OWNED = frozenset({LOCAL_MEMORY, BASE.text})
 
 
+def find_streamable(function: ir.Function, arrays: set[str]) -> set[str]:
+    """Those arrays that are only written, outside loops. If they are large, their stores can pass the cache by."""
+    roots, flow = pointers.Roots(function), ir.Flow(function)
+    return arrays - {
+        root
+        for name in flow.order
+        for each in flow.blocks[name].instructions
+        if each.opcode not in pointers.DERIVING and (each.opcode != "store" or name in flow.loop_of)
+        for operand in each.operands
+        for root in roots.of(operand)
+    }
+
+
 class Memory:
-    def __init__(self, lanes: Lanes, function: ir.Function, likely_stride: Callable[[Value], Stride]) -> None:
-        self._lanes, self._likely_stride = lanes, likely_stride
+    def __init__(self, lanes: Lanes, function: ir.Function, guesses: Guesses, streamable: set[str]) -> None:
+        """`streamable` are the roots that `find_streamable` gave."""
+        self._lanes, self._likely_stride, self._streamable = lanes, guesses.stride, streamable
         self._definitions, self._roots = function.definitions(), pointers.Roots(function)
         self._used = {operand.text for each in function.instructions() for operand in each.operands}
 
@@ -34,7 +51,10 @@ class Memory:
         if instruction.flags or not operations.is_plain(type.scalar):
             return lanes.lane_by_lane(instruction)
         kind = _Load if instruction.opcode == "load" else _Store
-        access = kind(lanes, instruction, pointer, type, self._roots.of(pointer) <= _OWNED, self._step(pointer))
+        roots = self._roots.of(pointer)
+        access = kind(
+            lanes, instruction, pointer, type, roots <= _OWNED, roots <= self._streamable, self._step(pointer)
+        )
         stride, likely = lanes.stride(pointer), self._likely_stride(pointer)
         if stride is not None:
             return access.strided(pointer, stride)
@@ -51,20 +71,31 @@ class Memory:
         return step if self._lanes.stride(step.operands[0]) == 0 else None
 
 
+class _Span(NamedTuple):
+    """One access that covers those of all lanes."""
+
+    start: Value
+    type: Type
+    places: list[list[int]]  # of each leaf's lanes
+
+
 @dataclass
-class _Access:
+class _Access(ABC):
     lanes: Lanes
     instruction: Instruction
     pointer: Value
     type: Type
     owned: bool
+    may_stream: bool
     step: Instruction | None
 
+    @abstractmethod
     def strided(self, first: Value, stride: int) -> Leaves:
-        raise NotImplementedError
+        """Given lane 0's address, and that those of the active lanes follow from it."""
 
+    @abstractmethod
     def scattered(self) -> Leaves:
-        raise NotImplementedError
+        """Whatever the addresses are."""
 
     @property
     def align(self) -> str:
@@ -75,18 +106,17 @@ class _Access:
         processor = self.lanes.processor
         return processor.has_mask_registers or (processor.has_masked_access and self.type.scalar.size >= 4)
 
-    def span(self, first: Value, stride: int) -> tuple[Value, Type, list[list[int]]]:
-        """Where one access for all lanes starts, its type, and each leaf's places in it."""
+    def span(self, first: Value, stride: int) -> _Span:
         size, width = self.type.scalar.size, self.lanes.width
         lowest = min(0, stride * (width - 1))
         places = [[(lane * stride - lowest) // size + leaf for lane in range(width)] for leaf in range(self.type.count)]
-        return self.lanes.offset(first, lowest), ir.vector_type(max(places[-1]) + 1, self.type.scalar), places
+        return _Span(self.lanes.offset(first, lowest), ir.vector_type(max(places[-1]) + 1, self.type.scalar), places)
 
-    def spread(self, places: list[list[int]], count: int) -> Value:
-        """Whether an active lane wants each element of a span."""
+    def wanted(self, span: _Span) -> Value:
+        """Whether each element belongs to an active lane."""
         lanes = self.lanes
-        owners = {place: lane for leaf in places for lane, place in enumerate(leaf)}
-        picks = (owners.get(place, lanes.width) for place in range(count))
+        owners = {place: lane for leaf in span.places for lane, place in enumerate(leaf)}
+        picks = (owners.get(place, lanes.width) for place in range(span.type.count))
         return lanes.truth(lanes.shuffle(lanes.mask, zero(lanes.mask_type), picks))
 
     def test_stride(self, stride: int) -> tuple[Value, Value]:
@@ -133,7 +163,7 @@ class _Load(_Access):
             return [lanes.splat(each) for each in lanes.scalars(self._single(first))]
         if not pointers.is_dense(stride, self.type):
             return self.scattered()
-        start, type, places = self.span(first, stride)
+        start, type, places = span = self.span(first, stride)
 
         def leaves(loaded: Value) -> Leaves:
             return [lanes.shuffle(loaded, None, leaf) for leaf in places]
@@ -143,7 +173,7 @@ class _Load(_Access):
 
         def masked() -> Leaves:
             pointer = f"ptr {self.align} {start.text}"
-            return leaves(lanes.intrinsic(type, "masked.load", pointer, self.spread(places, type.count), zero(type)))
+            return leaves(lanes.intrinsic(type, "masked.load", pointer, self.wanted(span), zero(type)))
 
         if self.owned or lanes.is_full:
             return whole()
@@ -190,34 +220,48 @@ class _Store(_Access):
         lanes = self.lanes
         if not pointers.is_dense(stride, self.type):
             return self.scattered()
-        start, type, places = self.span(first, stride)
-        gapless = type.count == lanes.width * self.type.count
-        sources = {place: number for number, place in enumerate(place for leaf in places for place in leaf)}
+        span = self.span(first, stride)
+        if not (self.may_stream and self._is_gapless(span) and span.type.size % LINE_BYTES == 0):
+            return self._cached(span)
+        misfit = lanes.binary("and", lanes.cast("ptrtoint", span.start, ir.I64), STREAMING)
+        suits = lanes.binary("and", lanes.compare("eq", misfit, 0), lanes.all(lanes.mask))
+        streamed = f"align {LINE_BYTES}, !nontemporal !{{i32 1}}"
+        return lanes.cases(suits, lambda: self._whole(span, streamed), lambda: self._cached(span), likely=None)
 
-        def data() -> Value:
-            return lanes.shuffle(self._joined(), None, (sources.get(place, 0) for place in range(type.count)))
+    def _is_gapless(self, span: _Span) -> bool:
+        return span.type.count == self.lanes.width * self.type.count
 
-        def whole() -> Leaves:
-            lanes.do(f"store {data()}, {start}, {self.align}")
-            return []
-
-        def masked() -> Leaves:
-            lanes.do(
-                f"call void @llvm.masked.store({data()}, ptr {self.align} {start.text}, {self.spread(places, type.count)})"
-            )
-            return []
-
+    def _cached(self, span: _Span) -> Leaves:
+        lanes, gapless = self.lanes, self._is_gapless(span)
         if gapless and lanes.is_full:
-            return whole()
+            return self._whole(span, self.align)
         if lanes.processor.has_mask_registers:
-            return masked()
-        # AVX2's masked store is very slow on some processors.
+            return self._masked(span)
+        # AVX2's masked store is very slow on some processors, so the rest is ways around it.
         if self.owned:
-            # Volatile, or LLVM would make a masked store of this.
-            old = lanes.value(type, f"load volatile {type}, {start}, {self.align}")
-            lanes.do(f"store {lanes.select(self.spread(places, type.count), data(), old)}, {start}, {self.align}")
+            old = lanes.value(
+                span.type, f"load volatile {span.type}, {span.start}, {self.align}"
+            )  # else LLVM makes one
+            lanes.do(f"store {lanes.select(self.wanted(span), self._data(span), old)}, {span.start}, {self.align}")
             return []
-        return lanes.if_full(whole, masked if self.maskable else self.one_by_one) if gapless else self.scattered()
+        if not gapless:
+            return self.scattered()
+        return lanes.if_full(
+            lambda: self._whole(span, self.align), lambda: self._masked(span) if self.maskable else self.one_by_one()
+        )
+
+    def _data(self, span: _Span) -> Value:
+        sources = {place: number for number, place in enumerate(place for leaf in span.places for place in leaf)}
+        return self.lanes.shuffle(self._joined(), None, (sources.get(place, 0) for place in range(span.type.count)))
+
+    def _whole(self, span: _Span, manner: str) -> Leaves:
+        self.lanes.do(f"store {self._data(span)}, {span.start}, {manner}")
+        return []
+
+    def _masked(self, span: _Span) -> Leaves:
+        pointer = f"ptr {self.align} {span.start.text}"
+        self.lanes.do(f"call void @llvm.masked.store({self._data(span)}, {pointer}, {self.wanted(span)})")
+        return []
 
     def scattered(self) -> Leaves:
         lanes = self.lanes

@@ -7,6 +7,7 @@ from abreast.compiler.ir import Instruction, Type, Value
 
 DERIVING = frozenset({"getelementptr", "phi", "select", "freeze"})
 ACCESSES = frozenset({"load", "store", "atomicrmw", "cmpxchg"})
+LOCAL_MEMORY = "%local_memory"  # the argument that is the root of all of it
 ONE_THREAD = 'syncscope("singlethread")'
 _WIDEST_GAP = 3  # elements between those of two lanes, beyond which a wide access mostly moves what nobody wants
 

@@ -26,8 +26,11 @@ next:
 end:
   ret void
 }}"""
-_FILL = "%pieces = insertelement <{size} x i8> poison, i8 %source, i32 0\n  %all = shufflevector <{size} x i8> %pieces, <{size} x i8> poison, <{size} x i32> zeroinitializer\n  %piece = bitcast <{size} x i8> %all to {type}"
-_MOVE = "%from = getelementptr i8, ptr %source, i64 %at\n  %piece = load {type}, ptr %from, align {size}"
+_FILL = """%byte = zext i8 %source to i128
+  %repeated = mul i128 %byte, u0x0101010101010101
+  %piece = trunc i128 %repeated to {type}"""
+_MOVE = """%from = getelementptr i8, ptr %source, i64 %at
+  %piece = load {type}, ptr %from, align {size}"""
 
 
 def size_of(alloca: Instruction) -> int:

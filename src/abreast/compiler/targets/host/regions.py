@@ -5,6 +5,7 @@ barrier, and returns that barrier's *ticket*, or `FINISHED`. A value that a late
 there if that is cheap, and is otherwise kept in the gang's scratch memory.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from abreast.compiler import ir
@@ -16,6 +17,7 @@ from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity
 
 FINISHED, STOPPED = 0, -1
 EXPECTED = Value(ir.I64, "%expected")  # the ticket that the group's other gangs returned; `STOPPED` for the first gang
+TICKET = Value(ir.I64, "%ticket")  # with which the group came
 STATUS = "%status"
 RECORD = "@abreast.record"
 DECLARATIONS = f"""
@@ -27,14 +29,19 @@ _BARRIER = "@abreast.barrier"
 _CHEAP = frozenset(
     {"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "trunc", "zext", "sext", "icmp", "getelementptr"}
 )
+_MOST_REGIONS, _MOST_GROWTH = 24, 3
 _MOST_RECOMPUTED = 12  # instructions, for one value
 
 
 @dataclass
 class Region:
-    ticket: int  # which leads here: the region's number in the high half, and its barrier's fault code in the low
+    tickets: list[int]  # that lead here; each has a barrier's number in its high half, and its fault code in the low
     function: ir.Function
     outcomes: list[int]  # the tickets that it can return
+
+
+def has_barriers(found: list[Region]) -> bool:
+    return len(found) > 1 or len(found[0].tickets) > 1
 
 
 def split(module: ir.Module, function: ir.Function, scratch: Scratch, strides: dict[str, Stride]) -> list[Region]:
@@ -46,7 +53,31 @@ def split(module: ir.Module, function: ir.Function, scratch: Scratch, strides: d
     if tickets and scratch.width > 1:
         kept.find_strides(Uniformity(flow, strides), {name: live[name] for name in tickets if name in live})
     starts = {flow.order[0]: FINISHED, **{name: ticket for name, ticket in tickets.items() if name in live}}
-    return [_Cutter(module, function, flow, tickets, live, kept).region(*start) for start in starts.items()]
+    # Regions may overlap, and each has loops of its own. Past a limit, one that can start anywhere compiles sooner.
+    shares = [{name: ticket} for name, ticket in starts.items()]
+    if (
+        len(starts) > _MOST_REGIONS
+        or sum(_size(flow, _reach(flow, each, tickets)) for each in shares)
+        > _MOST_GROWTH * _size(flow, flow.order) + 500
+    ):
+        shares = [starts]
+    return [_Cutter(module, function, flow, tickets, live, kept).region(each) for each in shares]
+
+
+def _reach(flow: ir.Flow, starts: Iterable[str], tickets: dict[str, int]) -> dict[str, None]:
+    """The blocks that can run between these and the next barrier."""
+    names = dict.fromkeys(starts)
+    pending = list(names)
+    while pending:
+        for name in flow.successors[pending.pop()]:
+            if name not in names and name not in tickets:
+                names[name] = None
+                pending.append(name)
+    return names
+
+
+def _size(flow: ir.Flow, names: Iterable[str]) -> int:
+    return sum(len(flow.blocks[name].instructions) for name in names)
 
 
 def _cut(function: ir.Function) -> dict[str, int]:
@@ -188,7 +219,11 @@ class _Cutter:
         kept: _Kept,
     ) -> None:
         self._flow, self._tickets, self._live, self._kept = flow, tickets, live, kept
-        arguments = [*whole.arguments, ir.Argument(ir.I64, EXPECTED.text), ir.Argument(BASE.type, STATUS)]
+        arguments = [
+            *whole.arguments,
+            *(ir.Argument(ir.I64, each.text) for each in (TICKET, EXPECTED)),
+            ir.Argument(BASE.type, STATUS),
+        ]
         self._function = ir.Function("", ir.I64, arguments)
         self._editor = Editor(module, self._function, "%region")
         self._defined: set[str | None] = set()
@@ -196,40 +231,47 @@ class _Cutter:
         self._variables: dict[str, Value] = {}
         self._outcomes: dict[int, None] = {}
 
-    def region(self, start: str, ticket: int) -> Region:
-        editor, function = self._editor, self._function
-        function.name = f"@abreast.region.{ticket >> 32}"
-        names = self._reach(start)
+    def region(self, starts: dict[str, int]) -> Region:
+        editor, function, tickets = self._editor, self._function, list(starts.values())
+        function.name = f"@abreast.region.{tickets[0] >> 32}"
+        names = _reach(self._flow, starts, self._tickets)
         self._defined = {each.name for name in names for each in self._flow.blocks[name].instructions}
-        self._enter(start)
+        self._dispatch(starts)
+        for start in starts:
+            self._enter(start)
         for name in names:
             self._copy(self._flow.blocks[name], names)
         self._leave()
-        editor.value("load i32, ptr %region.code", "%region.fault")
-        detail = editor.value("load i64, ptr %region.detail")
+        code, detail = editor.value("load i32, ptr %region.code"), editor.value("load i64, ptr %region.detail")
         position = ", ".join(f"i64 %position.{dimension}" for dimension in range(3))
-        editor.do(f"call void {RECORD}(ptr {STATUS}, i32 %region.fault, {detail}, {position})")
+        editor.do(f"call void {RECORD}(ptr {STATUS}, {code}, {detail}, {position})")
         self._end("%region.faulted", "unreachable")
-        return Region(ticket, function, list(self._outcomes))
-
-    def _reach(self, start: str) -> dict[str, None]:
-        names, pending = {start: None}, [start]
-        while pending:
-            for name in self._flow.successors[pending.pop()]:
-                if name not in names and name not in self._tickets:
-                    names[name] = None
-                    pending.append(name)
-        return names
+        return Region(tickets, function, list(self._outcomes))
 
     def _end(self, name: str, terminator: str | Instruction) -> None:
         block = Block(name, self._editor.take())
         block.instructions.append(ir.parse_instruction(terminator) if isinstance(terminator, str) else terminator)
         self._function.blocks.append(block)
 
+    def _dispatch(self, starts: dict[str, int]) -> None:
+        for name, type in (("ticket", "i64"), ("code", "i32"), ("detail", "i64")):
+            self._editor.value(f"alloca {type}", f"%region.{name}")
+        for name in dict.fromkeys(name for start in starts for name in self._live.get(start, ())):
+            self._variables[name] = self._editor.value(f"alloca {self._kept.definitions[name].type}")
+        first, *others = starts
+        cases = " ".join(f"i64 {starts[start]}, label {self._entrance(start)}" for start in others)
+        self._end(
+            "%region.entry",
+            f"switch {TICKET}, label {self._entrance(first)} [ {cases} ]"
+            if others
+            else f"br label {self._entrance(first)}",
+        )
+
+    def _entrance(self, start: str) -> str:
+        return f"%region.entry.{self._flow.rank[start]}"
+
     def _enter(self, start: str) -> None:
         editor, kept = self._editor, self._kept
-        for name, type in (("ticket", "i64"), ("code", "i32"), ("detail", "i64")):
-            editor.value(f"alloca {type}", f"%region.{name}")
         computed: dict[str | None, Value] = {}
         for name in self._live.get(start, ()):
             type, recipe = kept.definitions[name].type, kept.recipe(name)
@@ -238,9 +280,8 @@ class _Cutter:
                     operands = [computed.get(each.text, each) for each in step.operands]
                     computed[step.name] = editor.value(str(replace(step, name=None, operands=operands)))
             value = computed[name] if recipe else kept.restore(editor, name, type)
-            self._variables[name] = editor.value(f"alloca {type}")
             editor.do(f"store {value}, {self._variables[name]}")
-        self._end("%region.entry", f"br label {start}")
+        self._end(self._entrance(start), f"br label {start}")
 
     def _read(self, value: Value) -> Value:
         variable = self._variables.get(value.text)

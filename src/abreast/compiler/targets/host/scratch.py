@@ -2,11 +2,11 @@
 
 from abreast.compiler import ir
 from abreast.compiler.frame import round_up
+from abreast.compiler.targets.host.gang import LINE_BYTES
 from abreast.compiler.targets.host.writer import POINTER
 
 BASE = ir.Value(POINTER, "%gang")
 LANE = ir.Value(ir.I32, "%lane")
-_LINE_BYTES = 64
 
 
 class Scratch:
@@ -17,7 +17,7 @@ class Scratch:
 
     def reserve(self, nbytes: int, alignment: int = 1) -> int:
         """The offset of a new piece. One that a vector could fill does not straddle cache lines."""
-        alignment = max(alignment, min(nbytes & -nbytes, _LINE_BYTES))
+        alignment = max(alignment, min(nbytes & -nbytes, LINE_BYTES))
         self._alignment = max(self._alignment, alignment)
         start = round_up(self._end, alignment)
         self._end = start + nbytes

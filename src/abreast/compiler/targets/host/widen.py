@@ -22,12 +22,14 @@ from abreast.compiler.targets.host.writer import zero
 from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity, first_stop
 
 
-def widen(function: ir.Function, strides: dict[str, Stride], gang: Gang, processor: Processor) -> str:
+def widen(
+    function: ir.Function, strides: dict[str, Stride], streamable: set[str], gang: Gang, processor: Processor
+) -> str:
     """The text of the new function. It takes `COUNT` after the region's own arguments."""
     flow = ir.Flow(function)
     uniformity = Uniformity(flow, strides)
     lanes = Lanes(gang.width, processor, uniformity)
-    memory = Memory(lanes, function, Guesses(flow, uniformity).stride)
+    memory = Memory(lanes, function, Guesses(flow, uniformity), streamable)
     _Walk(lanes, uniformity, memory, Steadiness(lanes, function)).write(gang.ragged)
     arguments = ", ".join(str(value) for value in (*(each.value for each in function.arguments), COUNT))
     return lanes.function(f"internal i64 {function.name}({arguments}) alwaysinline")

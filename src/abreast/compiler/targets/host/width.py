@@ -13,10 +13,12 @@ from abreast.compiler.lowering.editing import tainted
 from abreast.compiler.targets.host import pointers
 from abreast.compiler.targets.host.guesses import Guesses
 from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
 from abreast.compiler.uniformity import Uniformity
 
-_MOST_OPERATIONS = 40_000  # on registers, in all of a gang's code; beyond it, compiling takes many seconds
+_MOST_OPERATIONS = 20_000  # on registers, in all of a gang's code; beyond it, compiling takes many seconds
 _QUICK_OPERATIONS = 2_500  # beyond which a wider gang is not worth its compile time
+_ACCESS_OPERATIONS = 10  # with the several ways in which a gang may make one
 _MOST_SCRATCH = 1 << 20  # for one gang's private arrays
 _TURNS = 16  # that a loop is taken to make
 _IDLENESS = 1.8  # lanes for each active one, in a loop that items leave at different times
@@ -28,7 +30,10 @@ _LATENCIES = {"load": 5, "mul": 3, "fadd": 3, "fsub": 3, "fmul": 4, "call": 3, "
 
 def widest(function: ir.Function, processor: Processor) -> int:
     flow, lanes = ir.Flow(function), processor.lanes
-    operations = sum(_words(each.type) for each in function.instructions())
+    operations = sum(
+        _ACCESS_OPERATIONS if each.opcode in pointers.ACCESSES else _words(each.type)
+        for each in function.instructions()
+    )
     if not flow.reducible or operations > _MOST_OPERATIONS or _may_wait_for_a_neighbour(function, flow):
         return 1
     estimate = _Estimate(function, flow, processor)
@@ -51,21 +56,14 @@ def widest(function: ir.Function, processor: Processor) -> int:
 
 def _may_wait_for_a_neighbour(function: ir.Function, flow: ir.Flow) -> bool:
     """In lockstep, an item that spins on a lock would keep the one that holds it from going on."""
-    for loop in flow.loops:
-        inside = [each for name in loop.blocks for each in flow.blocks[name].instructions]
-        signals = [each.value.text for each in inside if each.opcode in pointers.ACCESSES and _is_signal(each)]
-        if signals and any(
-            each.opcode in ("br", "switch") and each.operands and each.operands[0].text in tainted(function, signals)
-            for each in inside
-        ):
-            return True
-    return False
-
-
-def _is_signal(access: Instruction) -> bool:
-    if access.opcode == "atomicrmw":
-        return access.predicate == "xchg" or access.operands[1].integer in (0, -1 if access.predicate == "and" else 0)
-    return access.opcode == "cmpxchg" or (access.opcode == "load" and bool(access.flags))
+    looped = [each for name in flow.loop_of for each in flow.blocks[name].instructions]
+    signals = (
+        each.value.text
+        for each in looped
+        if each.opcode in ("atomicrmw", "cmpxchg") or (each.opcode == "load" and each.flags)
+    )
+    heard = tainted(function, signals)
+    return any(each.opcode in ("br", "switch") and each.operands and each.operands[0].text in heard for each in looped)
 
 
 def _words(type: ir.Type) -> int:
@@ -77,7 +75,7 @@ class _Estimate:
     """Cycles for each item, `alone` in a gang or `in_lanes`, and the registers that are in use on average."""
 
     def __init__(self, function: ir.Function, flow: ir.Flow, processor: Processor) -> None:
-        self._flow, self._processor = flow, processor
+        self._flow, self._processor, self._roots = flow, processor, pointers.Roots(function)
         self._uniformity = Uniformity(flow, {"%position.0": 1, "%local_id.0": 1})
         self._guess = Guesses(flow, self._uniformity).stride
         self._loaded = tainted(
@@ -95,7 +93,7 @@ class _Estimate:
         for name in self._order:
             weight, idleness = self._weight(name), _IDLENESS if self._is_uneven(name) else 1
             if idleness > 1:
-                self.most_lanes = 2 * processor.lanes
+                self.most_lanes = min(self.most_lanes, 2 * processor.lanes)
             for instruction in flow.blocks[name].instructions:
                 cycles = weight * idleness * self._in_lanes(instruction)
                 self.alone += weight * self._alone(instruction)
@@ -104,6 +102,11 @@ class _Estimate:
         for loop in flow.loops:
             work = sum(self._alone(each) for name in loop.blocks for each in flow.blocks[name].instructions)
             self.alone += self._weight(loop.header) * max(0, self._recurrence(loop) - work)
+        if not flow.loops:  # Gangs then overlap by themselves, and a longer one only makes accesses burstier.
+            sizes = [
+                pointers.accessed(each)[1].size for each in function.instructions() if each.opcode in ("load", "store")
+            ]
+            self.most_lanes = processor.lanes * (4 if max(sizes, default=0) <= 4 else 2)
         if in_own_rows > 0.6 * self.in_lanes:  # The cache's ways and the prefetcher follow only so many rows.
             self.most_lanes = processor.lanes
         self.pressure = self._pressure()
@@ -135,7 +138,7 @@ class _Estimate:
         if opcode in ("load", "store"):
             pointer, type = pointers.accessed(instruction)
             if self._is_scattered(pointer, type):
-                return (1 if self._processor.has_mask_registers else 2) + 0.25 * (type.count - 1)
+                return (1 if self._processor.has_mask_registers and opcode == "load" else 2) + 0.25 * (type.count - 1)
             spread = abs(self._guess(pointer) or 0) // type.scalar.size if type.scalar.size else 1
             return (0.5 + (spread > 1) * spread / 2) * _words(type) / lanes
         if opcode in _FREE or opcode in _SHUFFLES:
@@ -154,7 +157,8 @@ class _Estimate:
         if instruction.opcode not in ("load", "store"):
             return False
         pointer, type = pointers.accessed(instruction)
-        return self._is_scattered(pointer, type) and pointer.text not in self._loaded
+        is_shared = LOCAL_MEMORY in self._roots.of(pointer)
+        return self._is_scattered(pointer, type) and pointer.text not in self._loaded and not is_shared
 
     def _recurrence(self, loop: ir.Loop) -> int:
         """The longest that one turn must wait for the last."""
