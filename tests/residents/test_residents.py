@@ -1,3 +1,4 @@
+import concurrent.futures
 import os
 import signal
 
@@ -6,7 +7,7 @@ import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
-from abreast.runtime.residents import orders
+from abreast.runtime.residents import orders, sampler
 from abreast.testing import Faulty
 
 N = 50_021
@@ -168,6 +169,57 @@ def test_a_kernels_fault_is_reported(pools):
     with pytest.raises(abreast.KernelError, match=r"x\[100\]"):
         pool.run(program.gather, pool.put(at), pool.put(at), y, global_size=100)
     assert not y.get().any()
+
+
+def test_a_failure_that_nobody_has_read_fails_what_follows(pools):
+    pool, at = pools("cpu"), np.full(8, 99, np.int32)
+    x, y = pool.put(np.zeros(8, np.int32)), pool.put(np.zeros(8, np.int32))
+    concurrent.futures.wait([pool.submit(program.gather, at, at, x, global_size=8)])
+    pool.submit(program.twice, x, y, global_size=8)
+    with pytest.raises(abreast.JobStopped, match=r"gather.*x\[99\]"):
+        y.get()
+    assert not y.get().any() and not x.get().any()
+
+
+@ignores_incidents
+def test_a_replay_leaves_the_devices_that_were_asked_for_once_they_are_quarantined():
+    with abreast.Pool([Faulty("cpu", "constant", after_chunks=2), "cpu"]) as pool:
+        x, faulty = pool.put(np.zeros(N, np.uint32)), pool.workers[0]
+        pool.run(program.step, x, 7, global_size=N, devices=faulty)
+        with pytest.raises(abreast.DeviceError):
+            pool.run(program.step, np.zeros(N, np.uint32), 1, global_size=N, devices=faulty, max_chunk=1000)
+        assert (x.get() == 7).all()
+
+
+@ignores_incidents
+def test_a_launch_that_hangs_the_first_time_on_its_only_worker_is_noticed():
+    with abreast.Pool([Faulty("cpu", "hang"), "cpu"]) as pool:
+        kernel, arguments, output, expected = CASES["tickets"](pool.put, N)
+        assert {each.kind for each in pool.run(kernel, *arguments, global_size=N).incidents} == {"hang"}
+        np.testing.assert_array_equal(output.get(), expected)
+
+
+@ignores_incidents
+def test_a_launch_that_hangs_half_way_on_the_only_device_is_finished():
+    with abreast.Pool(Faulty("cpu", "hang", after_chunks=8)) as pool:
+        x = pool.put(np.zeros(N, np.uint32))
+        assert pool.run(program.step, x, 7, global_size=N, max_chunk=5000).incidents
+        assert (x.get() == 7).all()
+
+
+@ignores_incidents
+def test_launches_on_residents_get_second_opinions(monkeypatch):
+    """One item is not split, and the first worker takes no part, so only as a witness can it be found out."""
+    monkeypatch.setattr(sampler, "SAMPLING_BUDGET", 0.5)
+    with abreast.Pool([Faulty("cpu", "constant"), "cpu"]) as pool:
+        x, launches = pool.put(np.zeros(1, np.uint32)), []
+
+        def launch():
+            launches.append(pool.run(program.churn, x, 1, global_size=1))
+            return "quarantined" in {worker.state for worker in pool.workers}
+
+        eventually(launch)
+        assert not any(report.retries for report in launches)
 
 
 def test_misuse_gets_clear_errors(pools):

@@ -1,6 +1,8 @@
 import asyncio
 import concurrent.futures
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -109,15 +111,24 @@ def test_an_error_in_the_progress_function_ends_the_job(pool):
         pool.run(program.step, words(1000), 1, global_size=1000, max_chunk=10, progress=lambda *_: 1 / 0)
 
 
-def test_a_finished_job_lets_go_of_its_arrays(pool):
-    import gc
-    import weakref
+@pytest.mark.parametrize("method", ["run", "submit"])
+def test_a_job_that_is_planned_while_its_pool_closes_is_refused(method):
+    class Closer:
+        def __index__(self):
+            pool.close()
+            return 8
 
+    with abreast.Pool("cpu") as pool, pytest.raises(abreast.AbreastError, match="closed"):
+        getattr(pool, method)(program.step, words(8), 1, global_size=Closer())
+
+
+@pytest.mark.parametrize("keywords", [{"timeout": 1000}, {"progress": max}, {"verify": "full"}])
+def test_a_finished_job_lets_go_of_its_arrays(pool, keywords):
     x = words(1000)
     alive = weakref.ref(x)
     gc.disable()
     try:
-        job = pool.submit(program.step, x, 1, global_size=1000, timeout=1000)
+        job = pool.submit(program.step, x, 1, global_size=1000, **keywords)
         job.result()
         del x
         eventually(lambda: alive() is None, 10)

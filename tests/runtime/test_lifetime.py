@@ -111,6 +111,35 @@ def test_ctrl_c_ends_the_kernel_and_the_pool_goes_on():
         assert script.communicate(timeout=120) == ("7\n", "")
 
 
+def test_a_program_without_standard_streams_runs_kernels_that_print():
+    run_script("""
+        for descriptor in 0, 1, 2:
+            os.close(descriptor)
+        sys.stdin = sys.stdout = sys.stderr = None
+        x = np.zeros(1, np.int32)
+        abreast.run(abreast.Program('kernel void k(global int *x) { printf("?"); *x = 1; }').k, x, global_size=1)
+        assert x[0] == 1
+    """)
+
+
+def test_a_worker_comes_back_after_the_host_has_run_out_of_descriptors():
+    out = run_script("""
+        import resource, warnings
+        warnings.simplefilter("ignore")
+        pool, x = abreast.Pool(), np.zeros(1, np.uint32)
+        pool.run(program.step, x, 1, global_size=1)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10, limits[1]))
+        os.kill(pool.workers[0].pid, 9)
+        print(pool.submit(program.step, x, 1, global_size=1).exception())
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        while pool.workers[0].state == "restarting":
+            time.sleep(0.01)
+        pool.run(program.step, x, 1, global_size=1)
+    """)
+    assert "Too many open files" in out
+
+
 def test_a_forked_child_gets_a_pool_of_its_own():
     out = run_script("""
         import warnings

@@ -1,11 +1,15 @@
 import os
+import resource
 import signal
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
+from abreast.runtime import process
 from abreast.testing import Faulty
 
 N = 60_000
@@ -73,15 +77,89 @@ def test_full_verification_catches_one_flipped_bit(device, devices):
         assert {worker.state for worker in pool.workers} == {"ready"}
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_chunk_that_kills_fresh_workers_is_the_kernels_fault(workers):
-    x, at = integers(1000), np.arange(1000, dtype=np.int32)
-    at[500] = 1 << 30
-    with abreast.Pool(["cpu"] * workers) as pool:
+@pytest.mark.parametrize(("workers", "resident"), [(1, False), (2, False), (1, True)])
+def test_a_chunk_that_kills_fresh_workers_is_the_kernels_fault(device, workers, resident):
+    """On cuda this is a sticky error."""
+    source = "kernel void far(global long *at, global int *x) { at[get_global_id(0)] = x[at[get_global_id(0)]]; }"
+    at = np.arange(1000)
+    at[500] = 1 << 50
+    with abreast.Pool([device] * workers) as pool, warnings.catch_warnings(action="ignore"):
+        arguments = pool.put(at) if resident else at, integers(1000)
         with pytest.raises(abreast.KernelError, match="fresh, self-tested worker") as raised:
-            pool.run(program.gather, at, x, x.copy(), global_size=1000, max_chunk=100, check_bounds=False)
+            pool.run(abreast.Program(source).far, *arguments, global_size=1000, max_chunk=100, check_bounds=False)
         assert not raised.value.report.incidents
         run_case(pool, "pure", np.copy)
+        assert "quarantined" not in {worker.state for worker in pool.workers}
+
+
+def test_the_kernel_is_not_blamed_before_a_busy_healthy_worker_has_had_its_turn():
+    with abreast.Pool([Faulty("cpu", "crash"), "cpu"]) as pool, warnings.catch_warnings(action="ignore"):
+        faulty, healthy = pool.workers
+        endless = pool.submit(program.endless, np.zeros(1, np.uint32), global_size=1, devices=healthy)
+        eventually(lambda: healthy.station.process.pending and endless.running())
+        os.kill(healthy.pid, signal.SIGSTOP)
+        job = pool.submit(program.step, x := np.zeros(1, np.uint32), 5, global_size=1)
+        eventually(lambda: faulty.problem)
+        endless.stop()
+        job.result()
+        assert x[0] == 5
+
+
+def test_a_hang_is_found_though_a_kernel_waits_to_be_compiled_behind_it(monkeypatch):
+    monkeypatch.setattr(process, "_QUEUED_COMPILE_SECONDS", 0.1)
+    with abreast.Pool([Faulty("cpu", "hang"), "cpu"]) as pool, warnings.catch_warnings(action="ignore"):
+        station, arrays = pool.workers[0].station, np.zeros((2, N), np.uint32)
+        first = pool.submit(program.step, arrays[0], 1, global_size=N, max_chunk=2_000)
+        eventually(lambda: station.ordinals or first.done())
+        second = pool.submit(program.churn, arrays[1], 1, global_size=N, max_chunk=2_000)
+        assert "hang" in kinds(first.result()) | kinds(second.result())
+
+
+def test_a_worker_that_freezes_as_it_restarts_is_replaced():
+    with abreast.Pool("cpu") as pool, warnings.catch_warnings(action="ignore"):
+        worker, first = pool.workers[0], pool.workers[0].pid
+        os.kill(first, signal.SIGKILL)
+        eventually(lambda: worker.pid != first)
+        os.kill(worker.pid, signal.SIGSTOP)
+        run_case(pool, "pure", np.copy)
+
+
+def test_a_job_does_not_wait_for_a_worker_that_is_busy_with_another():
+    with abreast.Pool(["cpu", "cpu"]) as pool:
+        run_case(pool, "in_place", np.copy)
+        endless = pool.submit(program.endless, np.zeros(1, np.uint32), global_size=1, devices=pool.workers[0])
+        eventually(lambda: any(reply.job for reply in list(pool.workers[0].station.process.pending.values())))
+        assert not run_case(pool, "in_place", np.copy).incidents and not endless.done()
+        endless.stop()
+
+
+def leave_spare_memory(worker, nbytes):
+    """The worker's allocations and mappings then really fail."""
+    size = int(Path(f"/proc/{worker.pid}/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.prlimit(worker.pid, resource.RLIMIT_AS, (size + nbytes, resource.RLIM_INFINITY))
+
+
+@pytest.mark.parametrize("place", ["plain", "shared", "resident"])
+def test_a_device_that_runs_out_of_memory_still_finishes(place):
+    with abreast.Pool("cpu") as pool:
+        keep = {"plain": np.copy, "shared": abreast.share, "resident": pool.put}[place]
+        for _ in range(2):
+            pool.run(program.step, keep(np.zeros(N, np.uint32)), 0, global_size=N)
+        leave_spare_memory(pool.workers[0], 12 << 20)
+        x = keep(np.zeros(16 << 20, np.uint32))
+        for _ in range(2):
+            assert not pool.run(program.step, x, 1, global_size=x.size).incidents
+        assert ((x.get() if place == "resident" else x) == 4).all()
+
+
+def test_a_device_without_memory_for_the_smallest_chunk_says_so():
+    with abreast.Pool("cpu") as pool:
+        run_case(pool, "tickets", np.copy)
+        leave_spare_memory(pool.workers[0], 12 << 20)
+        with pytest.raises(abreast.DeviceError, match="cpu: .*(memory|allocate|map)") as raised:
+            pool.run(program.tickets, np.zeros(1, np.int32), np.zeros(16 << 20, np.int32), global_size=N)
+        assert not raised.value.changed and not raised.value.report.incidents
+        run_case(pool, "tickets", np.copy)
 
 
 def test_padding_is_no_disagreement(pair):

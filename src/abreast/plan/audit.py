@@ -1,7 +1,7 @@
 """Judges second opinions, and whether a kernel is to blame for its workers' deaths."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from abreast.plan.events import Verify
 from abreast.report import Strategy
 
 Output = tuple[int, Block, Bytes]  # an array's index, a block of it, and the bytes that a run gave for it
+Culprit = Literal["kernel", "worker"] | None
 
 _ROUNDING = 1e-3  # Differences this small, between models, are not worth a self-test.
 _STEP_BYTES = 1 << 20
@@ -80,6 +81,7 @@ class _Death(NamedTuple):
     start: int
     stop: int
     worker: int
+    alone: bool
 
 
 class Deaths:
@@ -90,11 +92,15 @@ class Deaths:
 
     def suspect(self, start: int, stop: int) -> bool:
         """Such a chunk runs alone next time, so that another death is surely its own."""
-        return any(start < each.stop and each.start < stop for each in self._deaths)
+        return bool(self._of(start, stop))
 
-    def convict(self, start: int, stop: int, worker: int, *, alone: bool, fresh: bool, workers: int) -> bool:
-        """Notes a death, and says whether the kernel is to blame. `workers` is how many could run the job."""
-        self._deaths.append(_Death(start, stop, worker))
-        victims = [each.worker for each in self._deaths if start < each.stop and each.start < stop]
-        others_had_a_turn = len(set(victims)) >= min(workers, _ENOUGH_WORKERS)
-        return alone and ((fresh and others_had_a_turn) or len(victims) >= _ENOUGH_DEATHS + workers)
+    def judge(self, start: int, stop: int, worker: int, *, alone: bool, fresh: bool, others: int) -> Culprit:
+        """Notes a death. `others` is how many more workers could run the job, and they get a turn before the blame."""
+        self._deaths.append(_Death(start, stop, worker, alone))
+        victims = [each.worker for each in self._of(start, stop) if each.alone]
+        if not alone or not (fresh or victims.count(worker) >= _ENOUGH_DEATHS):
+            return None
+        return "worker" if others and len(set(victims)) < _ENOUGH_WORKERS else "kernel"
+
+    def _of(self, start: int, stop: int) -> list[_Death]:
+        return [each for each in self._deaths if start < each.stop and each.start < stop]

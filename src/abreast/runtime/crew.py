@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
 
@@ -148,7 +148,10 @@ class LocalCrew:
         if station is None or attempt.moot:
             raise Retry
         job, run = attempt.job, attempt.run
-        layout = job.recipe.layout(run.start, run.stop, station, run.scratch or compared, compared)
+        recipe = job.recipe
+        if station.process.unmappable and any(each in station.process.unmappable for each in job.segments):
+            recipe = replace(recipe, kinds=("plain",) * len(recipe.kinds), _layouts={})
+        layout = recipe.layout(run.start, run.stop, station, run.scratch or compared, compared)
         trip = Trip(station, job, layout, Share(worker.device) if as_witness else job.report.shares[worker.index])
         try:
             await trip.prepare(urgent=as_witness)
@@ -247,8 +250,12 @@ class LocalCrew:
         if process.incident != "crash":
             return Retry()
         dossier = self._dossier(job)
-        able = sum(self.workers[index].state != "quarantined" for index in job.recipe.work.most)
-        if not dossier.deaths.convict(run.start, run.stop, worker.index, alone=alone, fresh=fresh, workers=able):
+        others = job.recipe.work.most.keys() - {worker.index, *dossier.excuses}
+        able = sum(not self.workers[index].gone for index in others)
+        culprit = dossier.deaths.judge(run.start, run.stop, worker.index, alone=alone, fresh=fresh, others=able)
+        if culprit == "worker":
+            self._setback(job, worker, Failure("driver", f"a chunk ends its worker, which {process.cause}"), final=True)
+        if culprit != "kernel":
             return Retry()
         if station.incident is not None:
             self._engine.claim(job, station.incident)

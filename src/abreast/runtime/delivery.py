@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -107,12 +106,12 @@ def deliver(job: JobState, threads: Threads, then: Callable[[JobState], None], p
 
 
 def _speak(job: JobState) -> None:
-    if job.meter is not None:
-        job.meter.close()
+    if (meter := job.meter) is not None:
+        job.meter = None  # Ends a cycle, so that the arrays are let go of at once.
+        meter.close()
     if job.quiet:
         return
     if job.printed:
-        sys.stdout.write(b"".join(text for _, text in sorted(job.printed)).decode(errors="replace"))
-        sys.stdout.flush()
+        print(b"".join(text for _, text in sorted(job.printed)).decode(errors="replace"), end="", flush=True)
     for incident in job.report.incidents:
         warnings.warn(incident.message, DeviceWarning, stacklevel=1)

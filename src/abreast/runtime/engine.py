@@ -214,7 +214,7 @@ class Engine:
         job.report.retries += run.retry
         if run.overdue:
             for rival in attempt.rivals():
-                rival.suspected = True
+                rival.suspected = not self.crew.is_queued(rival)
         if job.timeout is not None and not self.crew.is_queued(attempt):
             self.start_clock(job)
         self.loop.detach(self._attend(attempt))

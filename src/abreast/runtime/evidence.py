@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import platform
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,6 +79,9 @@ class Evidence:
         self._devices = list({device.id: device for device in devices}.values())
 
     def __call__(self, path: str | os.PathLike[str]) -> None:
+        import platform
+        from importlib import metadata
+
         members: dict[str, bytes] = {}
         devices = []
         for device in self._devices:

@@ -28,6 +28,9 @@ Progress = Callable[[int, int], object] | bool | None
 class Job(Future[Report]):
     """One launch under way. It can be awaited, and its arrays are its own until it is done."""
 
+    _heard = False  # Its caller knows that it failed.
+    _cause: Job | None = None  # The earlier job whose failure this one passes on.
+
     def __init__(self, end: Callable[[BaseException], None]) -> None:
         super().__init__()
         self._end: Callable[[BaseException], None] | None = end
@@ -42,8 +45,22 @@ class Job(Future[Report]):
 
     def stop(self) -> None:
         """Ends the job with `JobStopped` within a second, unless it is done by then. Returns at once."""
+        self._heard = True
         if end := self._end:
             end(JobStopped("The job was stopped."))
+
+    def result(self, timeout: float | None = None) -> Report:
+        try:
+            return super().result(timeout)
+        except BaseException:
+            if self.done() and not self.cancelled():
+                self.exception()
+            raise
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        self._heard = (self._cause or self)._heard = True
+        return error
 
     def add_done_callback(self, fn: Callable[[Future[Report]], object]) -> None:
         with self._condition:

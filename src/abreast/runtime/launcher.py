@@ -6,7 +6,6 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import wait
 from functools import partial
 from numbers import Real
 from types import TracebackType
@@ -61,7 +60,9 @@ class Launcher(ABC):
     def submit(self, kernel: Launchable, /, *args: Any, global_size: Sizes, **keywords: Unpack[Keywords]) -> Job:
         """Like `run`, but returns at once. The arrays are the job's until it is done."""
         job, admit = self._job(kernel, args, global_size, **keywords)
-        self._engine.loop.hand_in(admit)
+        self._engine.loop.hand_in(admit, idle=not self._engine.jobs)
+        if self._lifetime.closed:
+            self._withdraw(job)
         return job.future
 
     def close(self) -> None:
@@ -99,12 +100,20 @@ class Launcher(ABC):
     def _wait_for(self, job: JobState, admit: Callable[[], None]) -> Report:
         try:
             self._engine.loop.lend(admit, lambda: job.settled)
+            if self._lifetime.closed:
+                self._withdraw(job)
             return job.future.result()
         except BaseException:
-            if not job.delivered:  # Ctrl-C. The arrays are the job's until it has ended.
-                self._engine.loop.post(partial(self._interrupt, job, admit))
-                wait([job.future])
+            if not job.future.cancelled():  # After Ctrl-C, the arrays are the job's until it has ended.
+                if not job.delivered:
+                    self._engine.loop.post(partial(self._interrupt, job, admit))
+                job.future.exception()
             raise
+
+    def _withdraw(self, job: JobState) -> None:
+        """Another thread has closed the pool since the call was checked, and the loop may never see the job."""
+        if job.future.cancel():
+            self._lifetime.check_open()
 
     def _interrupt(self, job: JobState, admit: Callable[[], None]) -> None:
         if not job.over and job.id not in self._engine.jobs:  # Ctrl-C came before it was even posted.

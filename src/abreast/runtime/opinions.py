@@ -21,7 +21,10 @@ from abreast.runtime.trip import Trip
 
 Travel = Callable[[Worker, bool], Coroutine[Any, None, Trip]]  # Runs the chunk on a worker, perhaps as a witness.
 
+UNSCHEDULED = -1  # The number of an attempt that the scheduler does not know.
+
 _SAMPLE_PATIENCE_SECONDS = 0.02
+_ABANDONED_SECONDS = 2.0
 _FULL_PATIENCE_SECONDS = 1.0
 _RETEST_SECONDS = 5.0  # Chaotic kernels differ every time, and must not bring a self-test every time.
 
@@ -33,7 +36,8 @@ class Hearing:
         self._engine, self._attempt, self._travel = engine, attempt, travel
         self._job, self._worker, self._witness = attempt.job, worker, witness
         self._sampling = attempt.job.recipe.options.verify != "full"
-        self._trips: list[Promise[Trip]] = []
+        self._seconds = 0.0  # that the worker's own run took
+        self._trips: dict[Promise[Trip], Worker] = {}
 
     async def hold(self) -> Trip:
         winner = None
@@ -41,18 +45,28 @@ class Hearing:
             winner = await self._choose()
             return winner
         finally:
-            for trip in self._trips:
-                trip.then(lambda trip=trip: trip.error or trip.value is winner or trip.value.release())  # type: ignore[misc]
+            for trip, worker in self._trips.items():
+                if not trip.done or (trip.error is None and trip.value is not winner):
+                    self._engine.loop.detach(self._discard(trip, worker))
+
+    async def _discard(self, trip: Promise[Trip], worker: Worker) -> None:
+        """The scheduler has forgotten a run that nobody waits for, so it is watched from here, in case it hangs."""
+        job, engine, oldest = self._job, self._engine, None
+        while not trip.done and not await engine.loop.within(_ABANDONED_SECONDS + 10 * self._seconds, trip):
+            before, oldest = oldest, worker.station and next(iter(worker.station.process.pending), None)
+            if job.settled and oldest is not None and oldest == before:
+                engine.crew.replace(worker.index, job, hung=self._seconds > 0 and worker.model == self._worker.model)
+        if trip.error is None:
+            trip.value.release()
 
     async def _choose(self) -> Trip:
         started = monotonic()
         running, opinion = self._start(self._worker, False), self._start(self._witness, True)
         first = await running
-        if self._witness is not self._worker:
+        if self._witness is not self._worker and self._attempt.run.attempt != UNSCHEDULED:
             self._engine.tell(events.Ran(self._attempt.run.attempt, *first.seconds))
-        patience = 2 * (monotonic() - started) + (
-            _SAMPLE_PATIENCE_SECONDS if self._sampling else _FULL_PATIENCE_SECONDS
-        )
+        self._seconds = monotonic() - started
+        patience = 2 * self._seconds + (_SAMPLE_PATIENCE_SECONDS if self._sampling else _FULL_PATIENCE_SECONDS)
         if not await self._engine.loop.within(patience, opinion) or isinstance(opinion.error, Retry):
             if self._sampling:
                 return first
@@ -101,8 +115,8 @@ class Hearing:
         )
 
     def _start(self, worker: Worker, as_witness: bool) -> Promise[Trip]:
-        self._trips.append(self._engine.loop.spawn(self._travel(worker, as_witness)))
-        return self._trips[-1]
+        self._trips[trip := self._engine.loop.spawn(self._travel(worker, as_witness))] = worker
+        return trip
 
     def _exact(self) -> bool:
         recipe = self._job.recipe

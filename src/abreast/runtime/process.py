@@ -8,10 +8,13 @@ import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
+from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
+from weakref import WeakSet
 
 from abreast import children
 from abreast.channel import Channel
@@ -25,6 +28,9 @@ _WATCH_SECONDS = 0.25
 _FROZEN_SECONDS = 2.0  # without a heartbeat or any CPU time
 _SILENT_SECONDS = 60.0  # without a heartbeat, however busy it looks
 _REAP_SECONDS = 10.0
+_COMPILE_SECONDS = 120.0
+_QUEUED_COMPILE_SECONDS = 5.0  # behind an unanswered batch, which may be hung and keep it from ever starting
+_LATE_COMPILE_SECONDS = 20.0
 _MOST_KERNELS = 256
 _STDERR_TAIL_BYTES = 1500
 
@@ -74,27 +80,36 @@ class Process:
         self.incident: IncidentKind | None = None  # how it was lost; None if for no fault of its own
         self.cause = ""
         self.unkillable = False
+        self.unmappable: WeakSet[Segment] = WeakSet()
         self._on_lost = on_lost
         self._kernels: dict[Hashable, tuple[int, Reply]] = {}
+        self._loads: dict[int, float] = {}  # when each unanswered one was sent, by its batch
         self._segments: dict[Segment, int] = {}
         self._unsent_segments: deque[Segment] = deque()
-        self._flushing = self._watching = False
+        self._flushing, self._watching = False, True
         self._heard = self._ran = monotonic()
         self._cpu_ticks = 0
+        self._oldest: tuple[int | None, float] = None, 0.0  # the first unanswered batch, and since when
+        self._compiles_late = setup.device.backend == "opencl"  # PoCL compiles within a launch, for each local size.
+        self._compiling_until = 0.0
 
-        mine, theirs = socket.socketpair()
-        self._side, their_side = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._side.setblocking(False)
-        self._channel: Channel[Opened | Done] = Channel(mine, Opened | Done)
-        self._stderr = open(os.memfd_create("abreast-stderr"), "r+b", buffering=0)  # noqa: SIM115
-        with theirs, their_side:
-            ends = theirs.fileno(), their_side.fileno()
-            output = self._stderr
+        with ExitStack() as ours, ExitStack() as theirs:
+            mine, their_end = socket.socketpair()
+            ours.enter_context(mine)
+            theirs.enter_context(their_end)
+            self._side, their_side = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            ours.enter_context(self._side).setblocking(False)
+            theirs.enter_context(their_side)
+            output = self._stderr = ours.enter_context(open(os.memfd_create("abreast-stderr"), "r+b", buffering=0))
+            ends = their_end.fileno(), their_side.fileno()
             self._child = children.start("abreast.worker", *map(str, ends), pass_fds=ends, stdout=output, stderr=output)
+            self.close_descriptors = ours.pop_all().close
+        self._channel: Channel[Opened | Done] = Channel(mine, Opened | Done)
         self.pid = self._child.pid
         loop.watch(mine.fileno(), self._read)
         self._channel.post(setup)
         self._channel.flush()
+        loop.later(_WATCH_SECONDS, self._watch)
 
     def call(
         self, steps: list[Step], after: tuple[int, ...] = (), timed: bool = False, job: int | None = None
@@ -125,6 +140,8 @@ class Process:
                 self.call([Unload(self._kernels.pop(next(iter(self._kernels)))[0])], after=tuple(self.pending))
             number = new_number()
             loaded = number, self.call([*steps, Load(number, code.unit, code.name, code.variant)])
+            self._loads[batch := loaded[1].batch] = monotonic()
+            loaded[1].then(partial(self._loads.pop, batch))
         self._kernels[code.key] = loaded  # Now the most recently used.
         return loaded
 
@@ -137,16 +154,20 @@ class Process:
                 segment.on_retire.append(self._retire)
                 self._unsent_segments.append(segment)
                 reply = self.call([Map(number, segment.offset, segment.extent)])
-                reply.then(lambda: self._unmap(segment) if reply.error else None)
+                reply.then(lambda: self._note_refusal(segment) if reply.error else None)
         return number
 
     def compiling(self) -> bool:
-        return not all(reply.done for _, reply in self._kernels.values())
+        """Whether a compiler may be why the worker is late."""
+        # The oldest load decides, so that new ones can't cover up a hang for ever.
+        batch, sent = next(iter(self._loads.items()), (None, -inf))
+        patience = _COMPILE_SECONDS if batch == next(iter(self.pending), None) else _QUEUED_COMPILE_SECONDS
+        return monotonic() < max(sent + patience, self._compiling_until)
 
     async def drained(self) -> None:
-        """Waits until every launch that was sent has been answered."""
+        """Waits until every launch that was sent has been answered, or lost."""
         for reply in [each for each in self.pending.values() if each.job is not None]:
-            with suppress(Refused):
+            with suppress(Lost, Refused):
                 await reply
 
     def kill(self, incident: IncidentKind | None, cause: str) -> None:
@@ -159,17 +180,21 @@ class Process:
         self.loop.detach(self._reap())
         self._on_lost(self)
 
-    def close_descriptors(self) -> None:
-        for each in self._channel.socket, self._side, self._stderr:
-            each.close()
-
     def _retire(self, segment: Segment) -> None:
         self.loop.post(lambda: self._unmap(segment))
 
-    def _unmap(self, segment: Segment) -> None:
+    def _note_refusal(self, segment: Segment) -> None:
+        """The number is never released, since the worker must go on refusing the batches that name it."""
+        self.unmappable.add(segment)
+        self._forget(segment)
+
+    def _forget(self, segment: Segment) -> int | None:
         with suppress(ValueError):
             segment.on_retire.remove(self._retire)
-        if (number := self._segments.pop(segment, None)) is not None:
+        return self._segments.pop(segment, None)
+
+    def _unmap(self, segment: Segment) -> None:
+        if (number := self._forget(segment)) is not None:
             self.call([Release(number)]).then(lambda: segment)  # Keeps its pages until the worker has let go.
 
     def _flush(self) -> None:
@@ -206,24 +231,34 @@ class Process:
 
     def _watch(self) -> None:
         """Tells a frozen process from one that is only busy, which still beats, or is at least given CPU time."""
-        self._watching = self.alive and bool(self.pending)
+        self._watching = self.alive and (bool(self.pending) or not self.opened.done)
         if not self._watching:
             return
         now = monotonic()
         with suppress(BlockingIOError, ConnectionError):
             while self._side.recv(1):
                 self._heard = now
-        if now - self._heard > 2 * _WATCH_SECONDS and (ticks := self._read_cpu_ticks()) != self._cpu_ticks:
-            self._cpu_ticks, self._ran = ticks, now
+        if (oldest := next(iter(self.pending), None)) != self._oldest[0]:
+            self._oldest = oldest, now
+        elif self._compiles_late or now - self._heard > 2 * _WATCH_SECONDS:
+            self._look_at_cpu(now)
         if now - max(self._heard, self._ran) > _FROZEN_SECONDS or now - self._heard > _SILENT_SECONDS:
             self.kill("hang", f"stopped answering for {now - self._heard:.0f} s")
         else:
             self.loop.later(_WATCH_SECONDS, self._watch)
 
-    def _read_cpu_ticks(self) -> int:
-        fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
-        waits_for_core_or_disk = fields[0] in b"RD"
-        return self._cpu_ticks + 1 if waits_for_core_or_disk else int(fields[11]) + int(fields[12])
+    def _look_at_cpu(self, now: float) -> None:
+        try:
+            fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except OSError:  # Out of descriptors, say, which is no evidence against the worker.
+            self._ran = now
+            return
+        before, self._cpu_ticks = self._cpu_ticks, int(fields[11]) + int(fields[12])
+        waits_for_core_or_disk, waits_for_driver = fields[0] in b"RD", fields[0] == b"S" and not self.opened.done
+        if self._cpu_ticks > before or waits_for_core_or_disk or waits_for_driver:
+            self._ran = now
+        if self._cpu_ticks > before and self._compiles_late and now - self._oldest[1] < _LATE_COMPILE_SECONDS:
+            self._compiling_until = now + 4 * _WATCH_SECONDS
 
     async def _reap(self) -> None:
         killed = monotonic()
@@ -233,9 +268,7 @@ class Process:
         self.cause = self.cause or self._last_words()
         self.close_descriptors()
         for segment in list(self._segments):
-            with suppress(ValueError):
-                segment.on_retire.remove(self._retire)
-        self._segments.clear()
+            self._forget(segment)
         self._unsent_segments.clear()
         self.ended.keep(None)
         self.opened.keep(self.cause)

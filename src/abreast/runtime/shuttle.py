@@ -62,7 +62,7 @@ class Shuttle(Trip):
     def release(self) -> None:
         station = self.station
         del self.job, self.share  # They hold the user's arrays.
-        if not station.process.alive:
+        if not station.process.alive or not self.answered:  # The worker may have refused to map its slot.
             Trip.release(self)
             return
         station.parked.setdefault(self._key, []).append(self)

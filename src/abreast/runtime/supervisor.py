@@ -34,6 +34,10 @@ class _Unfit(Exception):
         self.kind = kind
 
 
+class _NoProcess(_Unfit):
+    """The host is short of descriptors or memory, which may pass, and is no fault of the device's."""
+
+
 class Worker:
     """The process that drives one device, through all of its restarts."""
 
@@ -42,6 +46,7 @@ class Worker:
         self.cores = setup.cores
         self.pid: int | None = None
         self.state: State = "restarting"
+        self.gone = False  # No job should wait for it.
         self.problem: str | None = None  # what last went wrong
         self.index, self.hardware, self.memory_limit = index, setup.device, memory_limit
         self.hosted = setup.device.kind == "cpu"
@@ -68,10 +73,13 @@ class Worker:
                 never_worked = self.limits is None
                 if self._closing:
                     break
-                if unfit.kind != "crash" or never_worked or failed_starts >= _MOST_FAILED_STARTS:
+                hopeless = failed_starts >= _MOST_FAILED_STARTS
+                if unfit.kind != "crash" or never_worked or (hopeless and not isinstance(unfit, _NoProcess)):
                     self._quarantine(unfit.kind, str(unfit))
+                elif not hopeless:
+                    self.report(unfit.kind, str(unfit))
                 else:
-                    self._report(unfit.kind, str(unfit))
+                    self._leave()
             else:
                 failed_starts = 0
                 await self._serve(station)
@@ -86,8 +94,8 @@ class Worker:
         loop = self._engine.loop
         try:
             process = Process(loop, self._setup, self._on_lost)
-        except OSError as error:
-            raise _Unfit("crash", f"could not start its worker: {error}") from None
+        except Exception as error:
+            raise _NoProcess("crash", f"could not start its worker: {error}") from None
         self.processes.add(process)
         process.ended.then(lambda: self.processes.discard(process))
         if self.station is None:
@@ -118,6 +126,14 @@ class Worker:
         if self.state != "quarantined":
             station.incident = self._quarantine("wrong", offence)
 
+    def report(self, kind: IncidentKind, what: str) -> Incident:
+        verdict = "is quarantined: it " if self.state == "quarantined" else ""
+        self.problem = f"{self.device} ({self.hardware.name}) {verdict}{what}"
+        incident = Incident(self.device, kind, self.problem, monotonic(), self.index)
+        incident.write_bundle = Evidence(incident, [self.hardware])
+        self._engine.record(incident)
+        return incident
+
     def close(self) -> list[Promise[None]]:
         self._closing = True
         for process in list(self.processes):
@@ -128,6 +144,7 @@ class Worker:
         process = station.process
         if process.alive and self.state != "quarantined":
             self.station, self.limits, self.pid, self.state = station, process.limits, process.pid, "ready"
+            self.gone = False
             traits = events.Traits(self.index, self.model, process.limits.width, self.depth, self.hosted)
             self._engine.tell(events.Joined(self.index, traits))
             self.started.keep(None)
@@ -137,8 +154,7 @@ class Worker:
         if process.unkillable:
             station.incident = self._quarantine("hang", f"has a worker (process {process.pid}) that SIGKILL can't end")
         elif process.incident is not None:
-            subject = "" if process.incident == "wrong" else "lost its worker, which "
-            station.incident = self._report(process.incident, subject + process.cause)
+            station.incident = self.report(process.incident, f"lost its worker, which {process.cause}")
 
     def _is_wanted(self) -> bool:
         return not self._closing and self.state != "quarantined"
@@ -152,16 +168,12 @@ class Worker:
 
     def _quarantine(self, kind: IncidentKind, what: str) -> Incident:
         self.state = "quarantined"
-        incident = self._report(kind, what)
+        incident = self.report(kind, what)
         for process in list(self.processes):
             process.kill(None, "was quarantined")
-        self._engine.tell(events.Left(self.index, returning=False))
+        self._leave()
         return incident
 
-    def _report(self, kind: IncidentKind, what: str) -> Incident:
-        verdict = "is quarantined: it " if self.state == "quarantined" else ""
-        self.problem = f"{self.device} ({self.hardware.name}) {verdict}{what}"
-        incident = Incident(self.device, kind, self.problem, monotonic(), self.index)
-        incident.write_bundle = Evidence(incident, [self.hardware])
-        self._engine.record(incident)
-        return incident
+    def _leave(self) -> None:
+        self.gone = True
+        self._engine.tell(events.Left(self.index, returning=False))

@@ -9,5 +9,7 @@ flight      one launch, sent down the lanes
 lane        one worker's steps, in order, with no waiting for answers
 depot       where the bytes are: buffers, host copies, checkpoints and spills
 store       one resident's state
+sampler     second opinions
+stand_in    times a late launch on other workers
 doom        fails what is behind a failed launch
 """

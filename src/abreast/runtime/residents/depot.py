@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from abreast.runtime.residents.store import Store
 _ROOM_SHARE = 0.9  # The rest is for the plain arrays of jobs that use no resident.
 _WHOLE_BUFFER_SHARE = 1 / 16  # A resident this small gets a whole buffer, which never has to grow.
 _COPY_PIECE_BYTES = 4 << 20
-_GRACE_SECONDS = 0.2
+_GRACE_SECONDS, _TRANSFER_GRACE_SECONDS = 0.2, 5.0
 
 
 class Depot:
@@ -125,24 +126,24 @@ class Depot:
         """Copies current bytes to an array of the host's, from wherever they are."""
         await gather(
             [
-                self._copy(store.home, region, target)
+                self.copy(store.home, region, target)
                 if holder == HOST
                 else self.lanes[holder].download(self.lanes[holder].buffers[store].place, region, target, [])
                 for holder, region in sources(store.where, wanted)
             ]
         )
 
-    async def snapshot(self, job: JobState) -> tuple[Sequence[HostArray], int]:
+    async def snapshot(self, job: JobState) -> tuple[Sequence[HostArray | None], int]:
         """Copies of a job's plain arrays for the log, and their size. A replay needs only those that are read."""
-        if all([array is ABSENT for array in job.arrays]):
-            return job.arrays, 0
-        copies, nbytes, recipe = list(job.arrays), 0, job.recipe
-        for index, array in enumerate(job.arrays):
-            if array is not ABSENT:
-                copies[index] = HostArray(np.zeros(array.nbytes, np.uint8))
+        copies: list[HostArray | None] = []
+        nbytes = 0
+        for array, use in zip(job.arrays, job.recipe.plan.uses, strict=True):
+            if array is ABSENT or not use.read:
+                copies.append(ABSENT if array is ABSENT else None)
+            else:
+                copies.append(copy := HostArray(np.empty(array.nbytes, np.uint8)))
                 nbytes += array.nbytes
-                if recipe.plan.uses[index].read:
-                    await self._copy(array, (Block(0, array.nbytes),), copies[index])
+                await self.copy(array, (Block(0, array.nbytes),), copy)
         return copies, nbytes
 
     async def checkpoint(self) -> None:
@@ -152,9 +153,9 @@ class Depot:
         await gather([self._loop.spawn(self.fetch(store, its, arrivals[store])) for store, its in away.items()])
         for store, its in away.items():
             if 2 * stretches.size(its) < store.nbytes:
-                await self._copy(arrivals[store], stretches.to_region(its), store.home)
+                await self.copy(arrivals[store], stretches.to_region(its), store.home)
             else:
-                await self._copy(store.home, stretches.to_region(store.where[HOST]), arrivals[store])
+                await self.copy(store.home, stretches.to_region(store.where[HOST]), arrivals[store])
                 store.home = arrivals[store]
             store.where = with_holder(store.where, HOST, store.everything)
         for store in self.stores:
@@ -166,10 +167,12 @@ class Depot:
         for lane in lanes:
             lane.abandon()
         ending = self._loop.spawn(gather([task for lane in lanes for task in lane.unfinished]))
+        deadline = monotonic() + _TRANSFER_GRACE_SECONDS
         while not await self._loop.within(_GRACE_SECONDS, ending):
             for lane in lanes:
                 process = lane.station.process
-                if lane.unfinished and any(reply.job is not None for reply in process.pending.values()):
+                launches = any(reply.job is not None for reply in process.pending.values())
+                if lane.unfinished and (launches or (monotonic() > deadline and not process.compiling())):
                     process.kill(None, "was ended to stop launches on residents")
         for lane in lanes:
             if isinstance(lane.failure, Refused) and lane.failure.failure.kind == "memory":
@@ -179,7 +182,7 @@ class Depot:
                 await lane.station.process.ended
         return lanes
 
-    def _copy(self, source: HostArray, region: Region, target: HostArray) -> Promise[None]:
+    def copy(self, source: HostArray, region: Region, target: HostArray) -> Promise[None]:
         blocks = [piece.block for parcel in pack(region, 0)[0] for piece in cut(parcel, _COPY_PIECE_BYTES)]
         chores = [partial(_copy_block, source, block, target) for block in blocks]
         if regions.nbytes(region) > _COPY_PIECE_BYTES:

@@ -28,10 +28,14 @@ class Desk:
         """Waits until the order has been carried out."""
         self._lifetime.check_open()
         future = Future[None]()
-        self._engine.loop.lend(partial(self._keeper.take, make_order(future)), future.done)
-        while not future.done() and not wait([future], timeout=1).done:
-            if self._lifetime.ended.is_set():  # Another thread closed the pool in the meantime.
-                self._lifetime.check_open()
+        try:
+            self._engine.loop.lend(partial(self._keeper.take, make_order(future)), future.done)
+            while not future.done() and not wait([future], timeout=1).done:
+                if self._lifetime.ended.is_set():  # Another thread closed the pool in the meantime.
+                    self._lifetime.check_open()
+        except BaseException:
+            future.cancel()  # After Ctrl-C, a `get` that is still queued must leave its array alone.
+            raise
         if self._engine.unclaimed:
             for incident in self._engine.take_unclaimed():
                 warnings.warn(incident.message, DeviceWarning, stacklevel=3)

@@ -1,15 +1,15 @@
-"""Fails the orders that need what a failed launch was to write."""
+"""Fails the orders that need what a failed launch was to write.
+
+Nobody reads the futures of a long chain of launches. So a failure goes on failing what follows it, until some caller
+has been given its error.
+"""
 
 from collections.abc import Iterable
 
-from abreast.errors import AbreastError, DeviceError, JobStopped
+from abreast.errors import JobStopped
 from abreast.runtime.engine import Engine
-from abreast.runtime.job import JobState
-from abreast.runtime.residents.orders import Get, Launch, Order, Set, stores_of
-
-
-def lost_error(cause: BaseException | None) -> DeviceError:
-    return DeviceError(f"A resident was lost with its worker, and could not be computed again: {cause}")
+from abreast.runtime.residents.orders import Get, Launch, Order, Set, answer, stores_of
+from abreast.runtime.residents.store import FailedWriter
 
 
 class Doom:
@@ -22,40 +22,42 @@ class Doom:
         job, written = failed.job, failed.written().values()
         if job.replays:
             for store in written:
-                store.lost = store.lost or job.error
-        if self._spreading:  # It is a victim itself.
+                store.lost = (
+                    store.lost or f"A resident was lost with its worker, and can't be computed again: {job.error}"
+                )
+        if job.replays or self._spreading:  # It may be a victim itself.
             return
+        cause = FailedWriter(job.report.kernel, job.error, job.future)
         for store in written:
-            store.failed_writer = job
+            store.failed_writer = cause
         remaining = iter(list(orders))
         if any(order is failed for order in remaining):
             for order in remaining:
-                self.check(order)
+                self.check(order, cause)
 
-    def check(self, order: Order) -> None:
-        """Fails an order that is behind a failed writer whose caller has not heard of it yet."""
-        if isinstance(order, Set):
+    def check(self, order: Order, news: FailedWriter | None = None) -> None:
+        """`news` is a failure that came after the order was given, so that its caller can't have known of it."""
+        if type(order) is Set:
             order.store.failed_writer = None
         for store in stores_of(order):
-            if (cause := store.failed_writer) is not None and cause.delivered:
+            if (cause := store.failed_writer) is not None:
+                if cause is news or not cause.future._heard:
+                    return self._fail(order, cause)
                 store.failed_writer = None
-            elif cause is not None:
-                self._fail(order, cause)
-                return
+        return None
 
-    def _fail(self, order: Order, cause: JobState) -> None:
-        error: AbreastError = JobStopped(
-            f"Not done, because it uses a resident that an earlier job ({cause.report.kernel}) failed to write: "
-            f"{cause.error}"
+    def _fail(self, order: Order, cause: FailedWriter) -> None:
+        error = JobStopped(
+            f"Not done, because it uses a resident that an earlier job ({cause.kernel}) failed to write: {cause.error}"
         )
-        if cause.replays:
-            error = lost_error(cause.error)
         error.__cause__ = cause.error
         if isinstance(order, Get) and not order.future.done():
-            order.future.set_exception(error)
-        elif isinstance(order, Launch):
+            cause.future._heard = True
+            answer(order.future, error)
+        elif isinstance(order, Launch) and not order.job.future.cancelled():
             for store in order.written().values():
                 store.failed_writer = cause
+            order.job.future._cause = cause.future
             self._spreading = True
             self._engine.end(order.job, error)
             self._spreading = False

@@ -15,7 +15,7 @@ from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState, Retry
 from abreast.runtime.loop import Promise
-from abreast.runtime.process import Reply
+from abreast.runtime.process import Refused, Reply
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.lane import Lane, Turn
 from abreast.runtime.residents.store import Store
@@ -69,7 +69,9 @@ class Flight:
     def raise_failure(self) -> None:
         errors = [step.error for step in self.steps if step.error is not None]
         if errors:
-            raise next((error for error in errors if isinstance(error, KernelError)), errors[0])
+            # After a refused transfer the kernel ran on the wrong bytes, and is not to blame for what it did.
+            causes = [error for kind in (Refused, KernelError) for error in errors if isinstance(error, kind)]
+            raise (causes or errors)[0]
 
     async def commit(self, engine: Engine) -> None:
         job = self.job
@@ -84,11 +86,10 @@ class Flight:
         for worker, (start, _), trip in self.trips:
             engine.count(job, worker, start, trip)
 
-    def fastest_leg(self) -> float:
-        """The kernels' time on the first worker to have finished, scaled to the whole launch; 0 if none has."""
-        waiting = {worker for worker, _, trip in self.trips if not trip.answered}
-        times = self.kernel_times()
-        return min((seconds / part for worker, (part, seconds) in times.items() if worker not in waiting), default=0.0)
+    def late_workers(self) -> list[int]:
+        """Those that owe an answer. Any others only wait for them."""
+        stations = {worker: trip.station for worker, _, trip in self.trips}
+        return [worker for worker, station in stations.items() if station.process.pending]
 
     def kernel_times(self) -> dict[int, tuple[float, float]]:
         """Each worker's fraction of the launch, and the seconds that it took."""

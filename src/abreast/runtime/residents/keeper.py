@@ -11,11 +11,13 @@ devices, or keeps failing there, runs *at home*: as an ordinary job on the host'
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import replace
 from itertools import chain, islice
+from time import monotonic
 
 import numpy as np
 
-from abreast.errors import ArgumentError
+from abreast.errors import ArgumentError, DeviceError
 from abreast.plan.arrays import HostArray
 from abreast.plan.residency.itinerary import Split
 from abreast.runtime.crew import LocalCrew
@@ -27,11 +29,13 @@ from abreast.runtime.process import Lost, Refused
 from abreast.runtime.recipe import Launchable
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.dispatcher import Dispatcher, alone
-from abreast.runtime.residents.doom import Doom, lost_error
+from abreast.runtime.residents.doom import Doom
 from abreast.runtime.residents.flight import Flight
 from abreast.runtime.residents.lane import Abandoned
-from abreast.runtime.residents.orders import Get, Launch, Log, Order, Put, Remove, Replay, Set, stores_of
+from abreast.runtime.residents.orders import Get, Launch, Log, Order, Put, Remove, Replay, Set, answer, stores_of
 from abreast.runtime.residents.pipeline import Pipeline
+from abreast.runtime.residents.sampler import Sampler
+from abreast.runtime.residents.stand_in import StandIns
 from abreast.runtime.residents.store import Store
 
 _MOST_SETBACKS = 2
@@ -44,7 +48,9 @@ class Keeper:
         self._engine, self._crew, self._matcher = engine, crew, matcher
         self._depot = Depot(engine.loop, crew)
         self._dispatcher = Dispatcher(crew.workers, self._depot)
-        self._pipeline = Pipeline(engine, self._depot, self._dispatcher.observe)
+        self._sampler = Sampler(engine, crew, matcher, self._depot)
+        self._stand_ins = StandIns(engine, crew, matcher, self._depot)
+        self._pipeline = Pipeline(engine, self._depot, self._dispatcher.observe, self._stand_ins.estimate)
         self._doom = Doom(engine)
         self._queue: deque[Order] = deque()
         self._launches: dict[JobState, Launch] = {}
@@ -84,11 +90,15 @@ class Keeper:
 
     def ended(self, job: JobState) -> None:
         launch = self._launches.pop(job)
-        if job.error is not None:
+        if launch.stand_in is not None:
+            self._stand_ins.dismiss(launch, launch.stand_in)
+        if job.error is None and launch.sample is not None:
+            self._engine.loop.detach(self._sampler.hear(launch.sample, [*launch.written().values()]))
+        elif job.error is not None:
             self._pipeline.spoilt |= launch.flight is not None
-            self._pipeline.wake()
             if not job.cancelled:
                 self._doom.spread(launch, chain(self._pipeline.sent, self._queue))
+        self._pipeline.wake()
 
     def _admit(self, launch: Launch) -> None:
         self._launches[launch.job] = launch
@@ -119,7 +129,7 @@ class Keeper:
         if isinstance(first, Launch):
             self._engine.end(first.job, error)
         elif isinstance(first, Get | Put) and not first.future.done():
-            first.future.set_exception(error)
+            answer(first.future, error)
         else:
             raise error
 
@@ -137,15 +147,14 @@ class Keeper:
                 depot.add(store)
                 if send and first_try:
                     await gather(depot.spread(store, self._dispatcher.split([*range(len(self._crew.workers))])))
-                if not future.done():
-                    future.set_result(None)
+                answer(future)
             case Get(store, target, future):
                 await pipeline.drain()
-                if store.lost is not None and not future.done():
-                    future.set_exception(lost_error(store.lost))
-                if not future.done():
+                if obstacle := self._obstacle(store, "get"):
+                    answer(future, obstacle)
+                elif not future.done():
                     await depot.fetch(store, store.everything, target)
-                    future.set_result(None)
+                    answer(future)
             case Set(store, home):
                 store.reset(home)
                 store.lost = None
@@ -157,13 +166,16 @@ class Keeper:
         if type(order) is Launch and order.flight is not None and order.borrowed:
             await pipeline.drain()  # Until it retires, the residents that it borrowed are out of date.
 
+    def _obstacle(self, store: Store, subject: str) -> Exception | None:
+        if store.lost is not None:
+            return DeviceError(store.lost)
+        return None if store in self._depot.stores else ArgumentError(f"{subject}: a resident has been closed.")
+
     async def _issue_launch(self, launch: Launch) -> None:
         job = launch.job
         for store in launch.stores.values():
-            if store.lost is not None:
-                self._engine.end(job, lost_error(store.lost))
-            elif store not in self._depot.stores:
-                self._engine.end(job, ArgumentError(f"{job.report.kernel}: a resident has been closed."))
+            if obstacle := self._obstacle(store, job.report.kernel):
+                self._engine.end(job, obstacle)
         if not job.over and self._engine.begin(job):
             if not job.recipe.work.stop:
                 self._engine.end(job)
@@ -179,7 +191,7 @@ class Keeper:
             return False
         candidates = [*job.recipe.work.most]
         while not (split := dispatcher.split(candidates)):
-            if job.over or all(self._crew.workers[index].state == "quarantined" for index in candidates):
+            if job.over or self._is_stranded(job):
                 return False
             await pipeline.advance()
         if job.recipe.plan.strategy != "split" and not (split := await self._unshare(launch, split)):
@@ -190,6 +202,9 @@ class Keeper:
                 return False
             await pipeline.checkpoint()
             dispatcher.make_room(itinerary, stores)
+        if self._sampler.is_due(launch):
+            await pipeline.drain()
+            await self._sampler.take(launch, itinerary)
         if self._depot.is_damaged():
             await pipeline.drain()
         if not job.over:
@@ -219,21 +234,43 @@ class Keeper:
         await self._pipeline.checkpoint()
         if job.over:
             return
+        if job.replays and self._is_stranded(job):  # Any device is better than the loss of the residents.
+            job.recipe = replace(job.recipe, options=job.recipe.options._replace(devices=None, reproducible=False))
         self._matcher.rebind(job, launch.kernel, {index: store.home for index, store in launch.stores.items()})
         for index in self._depot.lanes.keys() & job.recipe.work.most.keys():
             self._depot.evict_for(index, {}, job.recipe.hull_bytes(index))
+        started = monotonic()
+        job.holds += 1
         self._engine.schedule(job)
+        while not job.over:
+            await self._pipeline.news()
+        if launch.overdue is not None and job.error is None:
+            self._report_hang(job, *launch.overdue, monotonic() - started)
+        job.holds -= 1
+        self._engine.settle(job)
         while not job.settled:
             await self._pipeline.news()
         for store in launch.written().values():
             store.reset(store.home)
+
+    def _report_hang(self, job: JobState, workers: list[int], waited: float, seconds: float) -> None:
+        if seconds < waited / 2 and not any(incident.kind == "hang" for incident in job.report.incidents):
+            for index in workers:
+                what = f"stayed stuck for {waited:.0f} s on {job.report.kernel}, which then took {seconds:.2g} s"
+                self._crew.workers[index].report("hang", what)
+
+    def _is_stranded(self, job: JobState) -> bool:
+        return all(self._crew.workers[index].gone for index in job.recipe.work.most)
 
     async def _start_over(self) -> None:
         """Goes back to the last checkpoint, and queues again all that was done or sent since."""
         lanes = await self._depot.start_over()
         entries, sent = self._pipeline.take_back()
         interrupted = [order for order in chain(sent, islice(self._queue, 1)) if isinstance(order, Launch)]
+        victim = next((each.job for each in interrupted if not each.job.replays), None)
         for lane in lanes:
+            if lane.station.incident is not None and victim is not None:
+                self._engine.claim(victim, lane.station.incident)
             if not lane.station.process.alive and (lane.station.incident or any(each.overdue for each in interrupted)):
                 self._dispatcher.bench(lane.worker.index)
         used: set[Store] = {store for each in chain(entries, sent) for store in stores_of(each)}
@@ -252,6 +289,10 @@ class Keeper:
                 self._admit(order)
 
     def _revive(self, replay: Replay) -> Launch:
-        job = self._matcher.job(replay.kernel, replay.call, replay.arrays, replay.options, None, False)
+        arrays = [
+            HostArray(np.zeros(nbytes, np.uint8)) if array is None else array
+            for array, nbytes in zip(replay.arrays, replay.call.array_bytes, strict=True)
+        ]
+        job = self._matcher.job(replay.kernel, replay.call, arrays, replay.options, None, False)
         job.replays = True
         return Launch(job, replay.kernel, replay.stores)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from abreast.plan.arrays import HostArray
 from abreast.plan.call import Call
-from abreast.runtime.job import JobState
+from abreast.runtime.job import Attempt, JobState
 from abreast.runtime.recipe import Launchable, Options
 from abreast.runtime.residents.flight import Flight
 from abreast.runtime.residents.store import Store
@@ -28,7 +29,9 @@ class Launch:
     borrowed: dict[int, Store] = field(default_factory=dict)  # those that this flight treats as plain arrays
     flight: Flight | None = None
     setbacks: int = 0
-    overdue: bool = False
+    overdue: tuple[list[int], float] | None = None  # the workers that it was taken from, and after how long
+    stand_in: JobState | None = None
+    sample: Attempt | None = None  # to be heard once the launch is done
 
     def kept(self) -> dict[int, Store]:
         if not self.borrowed:
@@ -67,7 +70,7 @@ class Replay(NamedTuple):
     kernel: Launchable
     call: Call
     options: Options
-    arrays: Sequence[HostArray]  # copies of the plain ones, as they were
+    arrays: Sequence[HostArray | None]  # copies of the plain ones as they were; None for one that is not read
     stores: dict[int, Store]
 
 
@@ -77,6 +80,14 @@ Entry = Replay | Set | Remove
 
 def stores_of(order: Order | Entry) -> list[Store]:
     return list(order.stores.values()) if isinstance(order, Launch | Replay) else [order.store]
+
+
+def answer(future: Future[None], error: Exception | None = None) -> None:
+    with suppress(InvalidStateError):  # Ctrl-C has cancelled it.
+        if error is None:
+            future.set_result(None)
+        else:
+            future.set_exception(error)
 
 
 @dataclass(slots=True)

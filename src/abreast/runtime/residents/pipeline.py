@@ -8,6 +8,7 @@ from time import monotonic
 
 from abreast.runtime.engine import Engine
 from abreast.runtime.loop import Promise
+from abreast.runtime.process import Process
 from abreast.runtime.recipe import Recipe
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.flight import Flight
@@ -25,11 +26,18 @@ Sent = Launch | Set | Remove
 class Pipeline:
     """Whatever waits here raises on a setback, and the keeper then starts over."""
 
-    def __init__(self, engine: Engine, depot: Depot, on_landed: Callable[[Flight], None]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        depot: Depot,
+        on_landed: Callable[[Flight], None],
+        estimate: Callable[[Launch, float], float],
+    ) -> None:
+        """`estimate` gives the seconds that a launch should take, or 0, from the seconds that it has taken so far."""
         self.sent: deque[Sent] = deque()
         self.log = Log()
         self.spoilt = False  # A launch that was sent must not count.
-        self._engine, self._depot, self._on_landed = engine, depot, on_landed
+        self._engine, self._depot, self._on_landed, self._estimate = engine, depot, on_landed, estimate
         self._slot_bytes = 0
         self._durations: dict[Recipe, tuple[object, float]] = {}  # of the last launch, with its arguments
         self._first_since = 0.0
@@ -146,8 +154,16 @@ class Pipeline:
         self.wake()
         if self.sent and isinstance(first := self.sent[0], Launch) and first.flight is not None:
             values, seconds = self._durations.get(first.job.recipe, (None, 0.0))
-            expected = seconds if values == first.job.call.values else first.flight.fastest_leg()
-            if any(lane.station.process.compiling() for lane in self._depot.lanes.values()):
+            waited = monotonic() - self._first_since
+            if any(self._is_otherwise_busy(trip.station.process) for _, _, trip in first.flight.trips):
                 self._first_since = monotonic()
-            elif expected and monotonic() - self._first_since > max(_OVERDUE_SECONDS, _OVERDUE_FACTOR * expected):
-                first.overdue = self.spoilt = True
+            elif not self.spoilt:
+                expected = seconds if values == first.job.call.values else self._estimate(first, waited)
+                if expected and waited > max(_OVERDUE_SECONDS, _OVERDUE_FACTOR * expected):
+                    first.overdue, self.spoilt = (first.flight.late_workers(), waited), True
+
+    def _is_otherwise_busy(self, process: Process) -> bool:
+        """With a compiler, or with an ordinary job, which the scheduler watches."""
+        oldest = next(iter(process.pending.values()), None)
+        job = self._engine.jobs.get(oldest.job) if oldest is not None and oldest.job is not None else None
+        return process.compiling() or (job is not None and job.steward is None)

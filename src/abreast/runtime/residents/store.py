@@ -1,10 +1,18 @@
 """One resident, as the runtime keeps it."""
 
+from typing import NamedTuple
+
 from abreast.plan.arrays import HostArray
 from abreast.plan.residency import stretches
 from abreast.plan.residency.itinerary import HOST, on_host
 from abreast.plan.residency.stretches import Stretches
-from abreast.runtime.job import JobState
+from abreast.runtime.job import Job
+
+
+class FailedWriter(NamedTuple):
+    kernel: str
+    error: BaseException | None
+    future: Job
 
 
 class Store:
@@ -16,8 +24,8 @@ class Store:
         self.home = home  # the host's copy, current where `where` says so
         self.saved = home  # as at the last checkpoint; another array than `home` only after a `set`
         self.where = on_host(home.nbytes, workers)
-        self.failed_writer: JobState | None = None  # Until its caller hears of it, all that uses this fails too.
-        self.lost: BaseException | None = None  # why the log could not restore it
+        self.failed_writer: FailedWriter | None = None  # Until a caller hears of it, all that uses this fails too.
+        self.lost: str | None = None  # why its contents can't be trusted
 
     def away(self) -> Stretches:
         """The bytes that only devices have."""
