@@ -250,6 +250,7 @@ def test_views_of_one_array_share_a_footprint():
         (I + "for (int j = 0; j <= w; j++) b[i * w + j] += j;", dict(size=1, w=5, b=5), r"b\[5\]"),
         (I + "if (i < n) b[i] = 1;", dict(size=(1 << 31) + 1, n=5), r"writes b\[-2147483648\]"),
         (I + "b[i] = a[i];", dict(size=4, a=None), "a is None, but work-item . reads through it"),
+        (XY + "b[y * w + x] = 1;", dict(size=(4, 8), w=8, b=32), "the reverse of a NumPy shape"),
         (I + "b[i] = 1;", dict(size=4, b=0), "b has 0 elements"),
     ],
 )

@@ -88,6 +88,8 @@ def refusal(signature: Signature, call: Call, overrun: Overrun) -> ArgumentError
     else:
         index = (overrun.offset + overrun.access.size - 1) // size
         fix = f"Pass at least {index + 1:,} elements, or check global_size and the scalars."
+    if len(set(call.global_size)) > 1:
+        fix += " global_size has dimension 0 first, the reverse of a NumPy shape."
     if not site.writing:
         fix += " If the kernel over-reads on purpose, pass check_bounds=False."
     return ArgumentError(
