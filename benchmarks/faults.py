@@ -49,6 +49,7 @@ kernel void total(global const float *x, volatile global uint *sum) {
     do old = *sum;
     while (atomic_cmpxchg(sum, old, as_uint(as_float(old) + x[get_global_id(0)])) != old);
 }
+kernel void far(global const long *at, global uint *y) { y[at[get_global_id(0)]] = 1; }
 kernel void endless(global uint *x) { volatile uint v = x[get_global_id(0)]; while (v != 1) v *= 2; x[0] = v; }
 """)
 
@@ -266,10 +267,10 @@ def bookkeeping(options):
 def kernels(options):
     """A kernel's own fault gets a clear error, and the pool goes on at once."""
     x = np.arange(4096, dtype=np.uint32)
-    wild = np.where(x == 99, 1 << 31, x).astype(np.uint32)
+    wild = np.where(x == 99, 1 << 50, x.astype(np.int64))
     launches = {
-        "a write out of bounds": ((program.scatter, wild, x, x.copy()), {}),
-        "the same, unchecked": ((program.scatter, wild, x, x.copy()), {"check_bounds": False}),
+        "a write out of bounds": ((program.far, wild, x.copy()), {}),
+        "the same, unchecked": ((program.far, wild, x.copy()), {"check_bounds": False}),
         "an endless kernel": ((program.endless, x * 0), {"timeout": 1.5}),
     }
     recoveries = []

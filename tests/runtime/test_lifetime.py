@@ -111,6 +111,29 @@ def test_ctrl_c_ends_the_kernel_and_the_pool_goes_on():
         assert script.communicate(timeout=120) == ("7\n", "")
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGALRM"])
+def test_a_signal_handler_may_raise_at_any_moment_of_a_small_launch(name):
+    run_script(f"""
+        import random, signal, threading
+        signal.signal(signal.{name}, signal.default_int_handler)
+        x, chance = np.zeros(64, np.uint32), random.Random(0)
+        abreast.run(program.step, x, 1, global_size=64)
+        for _ in range(100):
+            try:
+                go = threading.Event()
+                def strike(go=go):
+                    go.wait(), time.sleep(chance.random() / 1000), os.kill(os.getpid(), signal.{name})
+                threading.Thread(target=strike).start()
+                go.set()
+                while True:
+                    abreast.run(program.step, x, 1, global_size=64)
+            except KeyboardInterrupt:
+                expected = x * 3 + 1
+            abreast.run(program.step, x, 1, global_size=64)
+            assert (x == expected).all()
+    """)
+
+
 def test_a_program_without_standard_streams_runs_kernels_that_print():
     run_script("""
         for descriptor in 0, 1, 2:

@@ -156,7 +156,7 @@ def test_a_device_without_memory_for_the_smallest_chunk_says_so():
     with abreast.Pool("cpu") as pool:
         run_case(pool, "tickets", np.copy)
         leave_spare_memory(pool.workers[0], 12 << 20)
-        with pytest.raises(abreast.DeviceError, match="cpu: .*(memory|allocate|map)") as raised:
+        with pytest.raises(abreast.DeviceError, match=r"cpu: .*memory") as raised:
             pool.run(program.tickets, np.zeros(1, np.int32), np.zeros(16 << 20, np.int32), global_size=N)
         assert not raised.value.changed and not raised.value.report.incidents
         run_case(pool, "tickets", np.copy)

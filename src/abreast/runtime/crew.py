@@ -311,9 +311,14 @@ class LocalCrew:
             raise Retry from None
         dismiss = partial(station.process.kill, None, "was no longer needed")
         timer = loop.later(_UNDERSTUDY_SECONDS + (monotonic() - job.report.started) / 10, dismiss)
+
+        async def travel(worker: Worker, as_witness: bool) -> Trip:
+            return await self._travel(attempt, station, worker, compared=True, as_witness=as_witness)
+
         try:
-            trip = await self._travel(attempt, station, worker, compared=True)
+            if attempt.run.witness is None:
+                return await travel(worker, False)
+            return await Hearing(self._engine, attempt, worker, worker, travel).hold()
         finally:
             timer.cancel()
             dismiss()  # The outputs are in the slot, which outlives it.
-        return trip

@@ -6,6 +6,8 @@ restarting ── self-test passed ──► ready ── crash, freeze, hang or
 
 from __future__ import annotations
 
+import os
+import threading
 from time import monotonic
 from typing import Literal
 
@@ -26,6 +28,10 @@ _START_SECONDS = 120.0  # for each of opening the device and the self-test, whos
 _MOST_FAILED_STARTS = 5
 _BACK_OFF_SECONDS = 0.05, 5.0
 _GPU_DEPTH, _CPU_DEPTH = 6, 3
+
+# A child that is forked while a worker starts would keep descriptors that nobody knows of, and so keep it alive.
+_forking = threading.Lock()
+os.register_at_fork(before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_forking.release)
 
 
 class _Unfit(Exception):
@@ -93,10 +99,10 @@ class Worker:
         """Starts a process and tests it."""
         loop = self._engine.loop
         try:
-            process = Process(loop, self._setup, self._on_lost)
+            with _forking:
+                self.processes.add(process := Process(loop, self._setup, self._on_lost))
         except Exception as error:
             raise _NoProcess("crash", f"could not start its worker: {error}") from None
-        self.processes.add(process)
         process.ended.then(lambda: self.processes.discard(process))
         if self.station is None:
             self.pid = process.pid

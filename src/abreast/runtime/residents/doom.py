@@ -9,7 +9,12 @@ from collections.abc import Iterable
 from abreast.errors import JobStopped
 from abreast.runtime.engine import Engine
 from abreast.runtime.residents.orders import Get, Launch, Order, Set, answer, stores_of
-from abreast.runtime.residents.store import FailedWriter
+from abreast.runtime.residents.store import FailedWriter, Store
+
+
+def mark_lost(stores: Iterable[Store], cause: BaseException | None) -> None:
+    for store in stores:
+        store.lost = store.lost or f"A resident was lost with its worker, and could not be computed again: {cause}"
 
 
 class Doom:
@@ -21,10 +26,7 @@ class Doom:
         """`orders` is all that are not yet retired, the failed one among them."""
         job, written = failed.job, failed.written().values()
         if job.replays:
-            for store in written:
-                store.lost = (
-                    store.lost or f"A resident was lost with its worker, and can't be computed again: {job.error}"
-                )
+            mark_lost(written, job.error)
         if job.replays or self._spreading:  # It may be a victim itself.
             return
         cause = FailedWriter(job.report.kernel, job.error, job.future)

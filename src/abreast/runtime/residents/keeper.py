@@ -29,7 +29,7 @@ from abreast.runtime.process import Lost, Refused
 from abreast.runtime.recipe import Launchable
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.dispatcher import Dispatcher, alone
-from abreast.runtime.residents.doom import Doom
+from abreast.runtime.residents.doom import Doom, mark_lost
 from abreast.runtime.residents.flight import Flight
 from abreast.runtime.residents.lane import Abandoned
 from abreast.runtime.residents.orders import Get, Launch, Log, Order, Put, Remove, Replay, Set, answer, stores_of
@@ -282,7 +282,11 @@ class Keeper:
             if launch.borrowed and not launch.job.over:
                 self._matcher.rebind(launch.job, launch.kernel, dict.fromkeys(launch.borrowed, ABSENT))
             launch.borrowed = {}
-        again = [self._revive(entry) if isinstance(entry, Replay) else entry for entry in entries]
+        try:
+            again = [self._revive(entry) if isinstance(entry, Replay) else entry for entry in entries]
+        except Exception as error:
+            again = []
+            mark_lost(used, error)
         self._queue.extendleft(reversed([*again, *sent]))
         for order in again:
             if isinstance(order, Launch):
