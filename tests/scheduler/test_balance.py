@@ -65,7 +65,7 @@ def test_a_cpu_does_not_hold_back_a_gpu(load, speed):
 def test_a_cpu_that_only_takes_memory_bandwidth_is_left_out_but_retried():
     simulation = Simulation([GPU, Model.cpu(0.02)])
     helped = [simulation.run(SAXPY).items(1) > 0 for _ in range(40)]
-    assert 2 <= sum(helped[1:]) <= 5
+    assert [run for run, did in enumerate(helped) if did] == [0, 32]
 
 
 def test_a_worker_that_is_slow_to_start_is_left_its_part():

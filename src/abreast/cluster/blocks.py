@@ -93,7 +93,7 @@ def _rehearse(launch: _Launch, arrays: list[Any]) -> None:
     kernel, given = launch.kernel, launch.keywords.get
     Options(None, given("max_chunk"), given("verify", "sample"), True, False).checked(kernel.name)
     call, _ = kernel.binder.bind(tuple(args), size, given("local_size"), given("global_offset"))
-    kernel.planner.plan(call)
+    kernel.planner.plan(call, given("check_bounds", True))
 
 
 def _aligned(kernel: Launchable, arrays: dict[int, Any], output: Any) -> dict[int, Any]:

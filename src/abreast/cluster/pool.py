@@ -126,7 +126,13 @@ class ClusterPool(Launcher):
         kinds = tuple[Kind, ...]("plain" for _ in call.array_bytes)
         peers = dict(enumerate(selection.peers))
         recipe = make_recipe(
-            kernel, kernel.planner.plan(call), local_bytes, kinds, options, peers, scale=scale_of(call)
+            kernel,
+            kernel.planner.plan(call, options.check_bounds),
+            local_bytes,
+            kinds,
+            options,
+            peers,
+            scale=scale_of(call),
         )
 
         able = {peers[index] for index in recipe.work.most}

@@ -134,6 +134,8 @@ def _would_overtake(attempt: Attempt, worker: Worker, remaining: float) -> bool:
     cost = job.cost(worker, units)
     if worker.queue or cost is None or job.most[worker.id] < units:
         return False
+    if job.team is not None and not job.team.has(worker.traits.hosted):
+        return False
     if host is attempt.worker and (own := job.usual_speed(host)) and (other := job.usual_speed(worker)):
         # Lateness may lie in the chunk and not in the device, and then a slower one would be later still.
         items = units * job.work.unit_items

@@ -86,4 +86,6 @@ def choose_team(job: Job, offers: list[Offer]) -> Team | None:
     if not 0 < len(fed) < len(offers):
         return None
     hosted_share = 1 - sum(offer.rate for offer in fed) / sum(offer.rate for offer in offers)
-    return job.lane.trials.choose(hosted_share, any(offer.speed.moving > offer.speed.compute for offer in fed))
+    contended = any(offer.speed.moving > offer.speed.compute for offer in fed)
+    staged = not any(offer.worker.id in job.work.direct for offer in offers if offer not in fed)
+    return job.lane.trials.choose(hosted_share, contended, staged)
