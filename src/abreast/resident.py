@@ -8,14 +8,14 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from abreast.errors import ArgumentError
 from abreast.plan.aliasing import overlaps_itself
 from abreast.plan.arrays import HostArray, Kept
 from abreast.runtime.residents.orders import Get, Put, Remove, Set
 from abreast.runtime.residents.store import Store
-from abreast.shared import host_array
+from abreast.shared import checked_form, host_array
 
 if TYPE_CHECKING:
     from abreast.runtime.residents.desk import Desk
@@ -63,6 +63,16 @@ class Resident(Kept):
             )
         self._desk.tell(Set(store, _as_bytes(contents)))
 
+    def view(self, dtype: DTypeLike) -> Kept:
+        """The same bytes as a flat array of another type, to pass to a kernel that declares them so."""
+        _, element = checked_form((), dtype)
+        if not element.itemsize or self.nbytes % element.itemsize or not element.base.isnative:
+            raise ArgumentError(f"view: the resident's {self.nbytes:,} bytes are no whole number of native {element}.")
+        view = Kept()
+        view.shape, view.dtype = (self.nbytes // element.itemsize, *element.shape), element.base
+        view.nbytes, view.base = self.nbytes, self
+        return view
+
     def close(self) -> None:
         """Frees the memory, once the jobs submitted so far are done. Dropping the last reference does the same."""
         self._remove()
@@ -71,7 +81,9 @@ class Resident(Kept):
     def store_in(self, pool: object, subject: str) -> Store:
         """For the pool's own use."""
         if pool is not self._desk.pool:
-            raise ArgumentError(f"{subject}: the resident belongs to another pool. Pass pool.put(resident.get()).")
+            raise ArgumentError(
+                f"{subject}: the resident belongs to another pool. Use that pool's run, or pool.put(resident.get())."
+            )
         if not self._remove.alive:
             raise ArgumentError(f"{subject}: the resident has been closed.")
         return self._store

@@ -22,6 +22,7 @@ typedef struct { char tag; float weight; } Padded;
 typedef struct { float re, im; } Pair;
 typedef struct { int2 cell; short marks[3]; Pair inner; } Nested;
 typedef union { int i; float f; } Either;
+typedef union { struct { double x, y; }; struct { double real, imag; }; } Complex;
 """
 PADDED = np.dtype([("tag", "i1"), ("weight", "f4")], align=True)
 PACKED = np.dtype([("tag", "i1"), ("weight", "f4")])
@@ -310,3 +311,14 @@ def test_any_views_of_one_array_alias_as_their_memory_does_or_are_refused():
         elements = np.frombuffer(b"".join(map(seen, arrays)), np.int32)
         assert len(set(elements)) == len(elements)
     assert united > 200
+
+
+def test_habits_from_cupy_and_pyopencl_are_named():
+    assert "one by one" in refusal("int a, int b", (1, 2))
+    buffer = type("Buffer", (), {"__module__": "pyopencl._cl", "context": None})()
+    assert "lives on a device" in refusal("global float *x", buffer)
+
+
+def test_a_complex_number_suits_a_union_of_pairs():
+    call, _ = bind("Complex z", 1 + 2j)
+    assert call.values == (np.complex128(1 + 2j).tobytes(),)

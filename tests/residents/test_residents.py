@@ -246,3 +246,18 @@ def test_dropping_a_resident_frees_it(pools):
     holding = room.device_bytes
     del x
     eventually(lambda: room.device_bytes <= holding - 4 * N)
+
+
+def test_a_view_is_the_same_array_under_another_type(pair):
+    kernel = abreast.Program("""
+    typedef struct { int key, value; } Entry;
+    kernel void sum(global Entry *entries, global const int *words) {
+        size_t i = get_global_id(0);
+        entries[i].key += 1;
+        entries[i].value += words[2 * i];
+    }""").sum
+    with pair.put(np.arange(2 * N, dtype=np.int32).reshape(N, 2)) as table:
+        pair.run(kernel, table.view(kernel.parameters[0].dtype), table, global_size=N)
+        assert (table.get() == np.arange(N)[:, None] * [2, 4] + [1, 2]).all()
+        with pytest.raises(abreast.ArgumentError, match="no whole number"):
+            table.view(np.complex128)

@@ -62,7 +62,7 @@ class Binder:
         self, args: Sequence[Any], global_size: Any, local_size: Any = None, global_offset: Any = None
     ) -> tuple[Call, list[HostArray | Kept]]:
         if len(args) != len(self._converters):
-            raise self._wrong_count(len(args))
+            raise self._wrong_count(args)
         sizes: tuple[Sizes, Sizes | None, Sizes]
         if local_size is None and global_offset is None and type(global_size) is int and 0 <= global_size <= MOST_ITEMS:
             sizes = (global_size,), None, (0,)
@@ -127,10 +127,12 @@ class Binder:
             f"{written}, but {reason}, so they can't be pointers into one array. Pass {to_copy}.copy()."
         )
 
-    def _wrong_count(self, given: int) -> ArgumentError:
-        parameters = self._signature.parameters
+    def _wrong_count(self, args: Sequence[Any]) -> ArgumentError:
+        parameters, given = self._signature.parameters, len(args)
         missing = ", ".join(each.name for each in parameters[given:])
         fix = f"Pass {missing} too." if missing else "Sizes go by keyword, as in global_size=n."
+        if given == 1 and isinstance(args[0], tuple | list) and len(args[0]) == len(parameters):
+            fix = "Pass them one by one, as in *args."
         return ArgumentError(
             f"{self._signature.name}: {given} argument{' was' if given == 1 else 's were'} given, but "
             f"{declaration(self._signature)} takes {len(parameters)}. {fix}"

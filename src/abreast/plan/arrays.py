@@ -48,6 +48,7 @@ class Kept:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     nbytes: int
+    base: "Kept | None" = None  # for a view, the array that holds its bytes
 
 
 class HostArray:

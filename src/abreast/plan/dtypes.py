@@ -108,7 +108,7 @@ def mismatch(name: str, index: int, layout: Layout, dtype: DType, written: bool)
         needed = f"{name} is {_describe(dtype)}, but the kernel {verb} {layout.name}, {_describe(wanted)}."
         if dtype.names is not None and dtype.names == wanted.names:
             return f"{needed} Pass {name}.astype({spelling}), or make its dtype with align=True."
-        return f"{needed} Make the array with dtype={spelling}."
+        return f"{needed} Make the array with dtype={spelling}, or view it so if its bytes already lie that way."
     needed = f"{name} is {_describe(dtype)}, but the kernel {verb} {layout.name} ({wanted})."
     if dtype.names is not None:
         return f"{needed} Pass one field, or an array of {spelling}."

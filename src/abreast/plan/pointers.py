@@ -34,7 +34,7 @@ class PointerRule:
             return None
         if isinstance(value, Kept):
             self._check_type(value.dtype, value.shape)
-            return value
+            return value.base or value
 
         array = self._as_array(value)
         self._check_type(array.dtype, array.shape)
@@ -64,10 +64,11 @@ class PointerRule:
                 pass
         has_dlpack = hasattr(value, "__dlpack_device__")
         on_host = has_dlpack and value.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES
-        if not on_host and (has_dlpack or hasattr(value, "__cuda_array_interface__")):
+        is_pyopencls = hasattr(value, "context") and type(value).__module__.startswith("pyopencl")
+        if not on_host and (has_dlpack or is_pyopencls or hasattr(value, "__cuda_array_interface__")):
             raise self._refuse(
                 "lives on a device, and abreast takes only arrays in host memory for now. "
-                "Pass a host copy, such as {0}.get() in CuPy or {0}.cpu() in PyTorch."
+                "Pass a host copy, such as {0}.get() in CuPy and PyOpenCL or {0}.cpu() in PyTorch."
             )
         if on_host:
             try:

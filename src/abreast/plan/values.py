@@ -66,6 +66,10 @@ def _pack(value: Any, layout: Layout, subject: str) -> bytes:
         value = value.flat[0]
     if isinstance(value, np.void) and value.dtype == value.dtype.newbyteorder("=") and same_layout(layout, value.dtype):
         return value.tobytes()
+    if isinstance(value, complex | np.complexfloating) and layout.size in (8, 16):
+        pair = np.dtype(f"c{layout.size}")
+        if len(layout.fields) > 2 and same_layout(layout, pair):  # a union of pairs, like PyOpenCL's cdouble_t
+            return _pack(value, Layout(layout.name, layout.size, layout.alignment, f"f{layout.size // 2}", 2), subject)
     if layout.element is None:
         return _pack_struct(value, layout, subject)
 

@@ -135,8 +135,14 @@ class Launcher(ABC):
         check_bounds: bool = True,
         reproducible: bool = False,
         progress: Progress = None,
+        **unknown: object,
     ) -> tuple[JobState, Callable[[], None]]:
         self._lifetime.check_open()
+        if unknown:
+            raise TypeError(
+                f"There is no keyword {next(iter(unknown))!r}. A kernel's arguments go by position, and the keywords "
+                f"are global_size, {', '.join(Keywords.__annotations__)}."
+            )
         if not hasattr(type(kernel), "binder"):
             raise ArgumentError(f"The first argument is {kernel!r:.80}, but must be a kernel, such as program.saxpy.")
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
