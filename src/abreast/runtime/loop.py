@@ -27,6 +27,7 @@ T = TypeVar("T")
 _LOAN_SECONDS = 0.004 if len(os.sched_getaffinity(0)) >= 8 else 0.001
 _TURN_PATIENCE_SECONDS = 0.001
 _PILE = 15
+_SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGHUP, _signal.SIGUSR1, _signal.SIGUSR2
 _POSTS_A_STEP = 64  # So that a flood of submissions can't keep answers waiting.
 
 
@@ -185,7 +186,7 @@ class Loop:
             self.post(callback)
 
     def _borrow(self, begin: Callable[[], object], finished: Callable[[], bool]) -> bool:
-        with _DeferredInterrupt():
+        with _DeferredSignals():
             if self._stopped or not self._turn.acquire(timeout=_TURN_PATIENCE_SECONDS):
                 return False
             try:
@@ -198,16 +199,18 @@ class Loop:
 
     def _run_until(self, finished: Callable[[], bool]) -> None:
         self._park.modify(self._sources, 0)
-        deadline = monotonic() + _LOAN_SECONDS
-        self._step(self._sources.poll(0) if self._rung else [])
-        while not finished() and monotonic() < deadline:
-            if (events := self._sources.poll(0)) or self._inbox:
-                self._step(events)
-            else:
-                os.sched_yield()  # The worker may need this very core.
-        self._park.modify(self._sources, select.EPOLLIN)
-        if self._inbox or (self._timers and self._timers[0][0] < self._parked_until):
-            self._ring()
+        try:
+            deadline = monotonic() + _LOAN_SECONDS
+            self._step(self._sources.poll(0) if self._rung else [])
+            while not finished() and monotonic() < deadline:
+                if (events := self._sources.poll(0)) or self._inbox:
+                    self._step(events)
+                else:
+                    os.sched_yield()  # The worker may need this very core.
+        finally:
+            self._park.modify(self._sources, select.EPOLLIN)
+            if self._inbox or self.ready or (self._timers and self._timers[0][0] < self._parked_until):
+                self._ring()
 
     def stop(self) -> None:
         self._stopped = True
@@ -271,25 +274,27 @@ class Loop:
         self._rung = False
 
 
-class _DeferredInterrupt:
-    """Holds Ctrl-C back while the main thread runs the loop, whose state it would leave half changed."""
+class _DeferredSignals:
+    """Holds back handlers, which may raise, while the main thread runs the loop and has its state half changed."""
 
-    __slots__ = ("_handler", "_pending")
+    __slots__ = ("_handlers", "_pending")
 
     def __enter__(self) -> None:
-        self._pending: tuple[int, object] | None = None
-        self._handler = None
-        if threading.current_thread() is threading.main_thread() and callable(_signal.getsignal(_signal.SIGINT)):
-            self._handler = _signal.signal(_signal.SIGINT, self._note)
+        self._handlers: dict[int, Callable[[int, object], object]] = {}
+        self._pending: list[tuple[int, object]] = []
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                if callable(_signal.getsignal(number)):
+                    self._handlers[number] = _signal.signal(number, self._note)
 
     def _note(self, number: int, frame: object) -> None:
-        self._pending = number, frame
+        self._pending.append((number, frame))
 
     def __exit__(self, *_: object) -> None:
-        if self._handler is not None:
-            _signal.signal(_signal.SIGINT, self._handler)
-            if self._pending:
-                self._handler(*self._pending)
+        for number, handler in self._handlers.items():
+            _signal.signal(number, handler)
+        for number, frame in self._pending:
+            self._handlers[number](number, frame)
 
 
 async def gather(promises: Iterable[Promise[T]]) -> list[T]:

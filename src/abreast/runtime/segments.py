@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from abreast.memfd import MemoryFile
 from abreast.plan.arrays import Memory
 
 MARGIN = mmap.PAGESIZE  # Around each segment, for kernels that over-read on purpose.
@@ -35,14 +36,10 @@ _libc.fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_
 
 class _File:
     def __init__(self, nbytes: int) -> None:
-        self.handle = open(os.memfd_create("abreast"), "r+b", buffering=0)  # noqa: SIM115
+        self.handle = MemoryFile("abreast")
         self.handle.truncate(nbytes)
         self.free_from, self.nbytes = 0, nbytes
         self.seen_by_child = False
-
-    def __del__(self) -> None:
-        if hasattr(self, "handle"):
-            self.handle.close()
 
 
 class _Files:

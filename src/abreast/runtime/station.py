@@ -84,7 +84,7 @@ class Station:
     async def upload(
         self, array: HostArray, region: Region, target: Place, spans: list[Span], after: tuple[int, ...] = ()
     ) -> None:
-        if segment := shared_segment(array):
+        if (segment := shared_segment(array)) and segment not in self.process.unmappable:
             source = self.place_of(array, segment)
             return await self.transfer([copy_step(block, source, target) for block in region], spans, after)
 
@@ -97,7 +97,7 @@ class Station:
     async def download(
         self, source: Place, region: Region, array: HostArray, spans: list[Span], after: tuple[int, ...] = ()
     ) -> None:
-        if segment := shared_segment(array):
+        if (segment := shared_segment(array)) and segment not in self.process.unmappable:
             target = self.place_of(array, segment)
             return await self.transfer([copy_step(block, source, target) for block in region], spans, after)
 
