@@ -1,6 +1,5 @@
 """Runs clang, for every part of the compiler, in a child process whose time, memory and output are bounded."""
 
-import os
 import resource
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from abreast import memfd
 from abreast.errors import CompileError
 
 PRELUDE = Path(__file__).with_name("prelude.h")
@@ -117,7 +117,7 @@ def run_confined(
 
 def _scratch() -> BinaryIO:
     """A file in memory. Unlike a pipe, it obeys the limit on file size."""
-    return open(os.memfd_create("abreast-clang"), "w+b")
+    return open(memfd.create("abreast-clang"), "w+b")
 
 
 def _confine(pid: int, budget: Budget) -> None:

@@ -16,7 +16,7 @@ from time import monotonic
 from typing import NamedTuple
 from weakref import WeakSet
 
-from abreast import children
+from abreast import children, memfd
 from abreast.channel import Channel
 from abreast.compiler.unit import Unit, Variant
 from abreast.protocol import Batch, Done, Failure, Limits, Load, Map, Opened, Release, Setup, Step, Unload
@@ -100,7 +100,7 @@ class Process:
             self._side, their_side = socket.socketpair(type=socket.SOCK_SEQPACKET)
             ours.enter_context(self._side).setblocking(False)
             theirs.enter_context(their_side)
-            output = self._stderr = ours.enter_context(open(os.memfd_create("abreast-stderr"), "r+b", buffering=0))
+            output = self._stderr = ours.enter_context(memfd.MemoryFile("abreast-stderr"))
             ends = their_end.fileno(), their_side.fileno()
             self._child = children.start("abreast.worker", *map(str, ends), pass_fds=ends, stdout=output, stderr=output)
             self.close_descriptors = ours.pop_all().close

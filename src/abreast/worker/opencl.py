@@ -6,7 +6,7 @@ import struct
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
@@ -16,6 +16,7 @@ os.environ["PYOPENCL_NO_CACHE"] = "1"  # A killed process leaves that cache lock
 
 import pyopencl as cl
 
+from abreast import memfd
 from abreast.compiler.targets import opencl as target
 from abreast.compiler.unit import Signature, Unit, Variant
 from abreast.geometry import Box, Triple
@@ -28,12 +29,15 @@ MOST_ITEMS = 1 << 30  # in one call of the driver, since several count in 32 bit
 MOST_GROUPS = (MOST_ITEMS, 65535, 65535)
 DRAIN_POLL_SECONDS = 1e-3
 POCL_SMALL_GRID = 65535  # PoCL compiles one version for launches below this size, and one for the rest.
+POCL_STACK_BYTES = 256 << 20  # of each of its threads, which holds the private arrays of a whole group
 
+_POCL = "Portable Computing Language"
 _BASE = struct.Struct("=q")
 _STATUS = cl.status_code
 _NO_MEMORY = (_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE)
 _BAD_GROUP = (_STATUS.INVALID_WORK_GROUP_SIZE, _STATUS.INVALID_WORK_ITEM_SIZE)
 _NVIDIA_ILLEGAL_ACCESS = -9999
+_THREAD_ATTRIBUTE_BYTES = 128  # `pthread_attr_t` takes 56 on x86-64, and 64 on AArch64
 _libc = ctypes.CDLL(None)
 
 
@@ -61,15 +65,31 @@ def open_device(device: Device, cores: tuple[int, ...]) -> "OpenCL":
         os.environ[name] = str(len(allowed))
     os.environ["POCL_AFFINITY"] = "0"
     os.environ["POCL_SIGFPE_HANDLER"] = "1"  # OpenCL lets an integer be divided by zero, and x86 does not.
+    os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")  # The default miscompiles barriers under a condition.
     warnings.simplefilter("ignore", cl.CompilerWarning)
     try:
-        backend = OpenCL(cl.Device.from_int_ptr(icd.find(device)), device.kind == "gpu")
+        with _thread_stacks(POCL_STACK_BYTES) if _POCL in device.driver else nullcontext():
+            backend = OpenCL(cl.Device.from_int_ptr(icd.find(device)), device.kind == "gpu")
     except cl.Error as error:
         raise Unavailable(f"its driver would not open it: {error}") from None
     for thread in os.listdir("/proc/self/task"):
         with suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread), allowed)
     return backend
+
+
+@contextmanager
+def _thread_stacks(nbytes: int) -> Iterator[None]:
+    """Sets the stack size of the threads that a driver starts meanwhile."""
+    usual, wanted = (ctypes.create_string_buffer(_THREAD_ATTRIBUTE_BYTES) for _ in range(2))
+    _libc.pthread_getattr_default_np(usual)
+    _libc.pthread_getattr_default_np(wanted)
+    _libc.pthread_attr_setstacksize(wanted, ctypes.c_size_t(nbytes))
+    _libc.pthread_setattr_default_np(wanted)
+    try:
+        yield
+    finally:
+        _libc.pthread_setattr_default_np(usual)
 
 
 class OpenCL(Backend[Any, Kernel, Stream, Event]):
@@ -79,13 +99,13 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         self._service = cl.CommandQueue(self._context)
         # Oclgrind runs a queue inside `clFlush`, and can't run the rotations that its optimiser makes.
         self.blocking = device.platform.name == "Oclgrind"
-        self._compiles_late = device.platform.name == "Portable Computing Language"
+        self._is_pocl = device.platform.name == _POCL
         self._options = ["-w", "-cl-opt-disable"] if self.blocking else ["-w"]
         self._flush = icd.Loader().api.clFlush  # PyOpenCL's holds the GIL.
         self._copier = Copier(self._context, self._options)
         self._constant_limits = device.max_constant_buffer_size, device.max_constant_args
         self._streams: list[Stream] = []
-        self._printed = os.memfd_create("printed")
+        self._printed = memfd.create("printed")
         os.dup2(self._printed, 1)
         self.limits = _limits(device, discrete)
 
@@ -173,7 +193,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
 
     def prepare(self, kernel: Kernel, step: Launch) -> bool:
         """PoCL compiles when a shape is first launched, so launch it with every item masked, where there is a mask."""
-        if not self._compiles_late or kernel.signature.observes_group:
+        if not self._is_pocl or kernel.signature.observes_group:
             return False
         local = self._local_size(kernel, step)
         large = max(_whole_groups(step.box, local)) >= POCL_SMALL_GRID
@@ -192,9 +212,13 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
 
     def _local_size(self, kernel: Kernel, step: Launch) -> Triple:
         local, most_shape = step.grid.local_size, self.limits.group_shape
+        private = max(kernel.signature.private_bytes, 1)
+        room = POCL_STACK_BYTES // 2 // private if self._is_pocl else MOST_ITEMS
         if kernel.signature.observes_group or kernel.signature.required_local_size:
+            if prod(local) > room:
+                raise Refusal("resources", f"a group holds only {room} items with {private:,} bytes of private arrays")
             return local
-        most_items = kernel.builds[False].group_items
+        most_items = min(kernel.builds[False].group_items, room)
         x = min(local[0], most_shape[0], most_items)
         y = min(local[1], most_shape[1], most_items // x)
         return x, y, min(local[2], most_shape[2], most_items // (x * y))

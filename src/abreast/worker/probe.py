@@ -18,6 +18,7 @@ from typing import Literal, NoReturn
 
 from msgspec import DecodeError, json, structs
 
+from abreast import memfd
 from abreast.protocol import Device
 from abreast.worker import icd
 from abreast.worker.backend import Unavailable
@@ -36,7 +37,7 @@ class _Question:
     ask: Callable[[], list[Device]]
 
     def start(self) -> None:
-        self.answer, self.noise = os.memfd_create("answer"), os.memfd_create("noise")
+        self.answer, self.noise = memfd.create("answer"), memfd.create("noise")
         self.ended, alive = os.pipe()
         self.pid = os.fork()
         if not self.pid:
