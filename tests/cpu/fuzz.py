@@ -1,12 +1,13 @@
-"""Compares the vectorised code of random kernels with their scalar code. For a long run: `fuzz.py FIRST LAST [--peer]`.
+"""Compares the vectorised code of random kernels with their scalar code.
 
-With `--peer`, the scalar code is also compared with the first OpenCL device's.
+For a long run: `python fuzz.py FIRST LAST`. Name a device after the seeds to compare that with the scalar code instead.
 """
 
 import ctypes
 import mmap
 import random
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from math import prod
 from unittest import mock
@@ -15,6 +16,7 @@ import direct
 import numpy as np
 from random_kernels import Author, arguments
 
+import abreast
 from abreast.compiler.targets.host import machine, regions
 from abreast.worker import cpu
 
@@ -57,8 +59,8 @@ def results(kernel, seed, global_size, local_size, far=False):
     return given[3:7]
 
 
-def check(seed, peer=False):
-    """Returns the width that ran."""
+def check(seed):
+    """Vectorises for a random processor and width, and returns the width that ran."""
     source, *sizes = case(seed)
     choices = random.Random(seed)
     processor = choices.choice(processors())
@@ -71,25 +73,25 @@ def check(seed, peer=False):
         expected = results(direct.with_width(kernel, 1), seed, *sizes)
         wide = direct.with_width(kernel, choices.choice([4, 8, 16, 16, 32]))
         found = results(wide, seed, *sizes, far=choices.random() < 0.15)
-    for name, other in [("vector", found), *([("peer", on_peer(source, seed, *sizes))] if peer else [])]:
-        for ours, theirs in zip(expected, other, strict=True):
-            np.testing.assert_array_equal(theirs, ours, f"seed {seed}: {name} code differs, at {sizes}, on\n{source}")
+    assert_same(found, expected, seed)
     return direct.widths(wide).pop()
 
 
-def on_peer(source, seed, global_size, local_size):
-    import pyopencl as cl
+def check_on(pool, seed):
+    source, global_size, local_size = case(seed)
+    given = arguments(seed, prod(global_size))
+    pool.run(abreast.Program(source).k, *given, global_size=global_size, local_size=local_size)
+    assert_same(given[3:7], results(direct.with_width(direct.load(source), 1), seed, global_size, local_size), seed)
 
-    context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
-    queue, given = cl.CommandQueue(context), arguments(seed, prod(global_size))
-    buffers = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in given[:7]]
-    cl.Program(context, source).build(["-w"]).k(queue, global_size, local_size, *buffers, *given[7:])
-    for array, buffer in zip(given, buffers, strict=False):
-        cl.enqueue_copy(queue, array, buffer)
-    return given[3:7]
+
+def assert_same(found, expected, seed):
+    for theirs, ours in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(theirs, ours, f"seed {seed} differs from its scalar code:\n{case(seed)}")
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-        print(seed, end=" ", flush=True)
-        print("width", check(seed, "--peer" in sys.argv))
+    first, last, *devices = sys.argv[1:]
+    with abreast.Pool(devices) if devices else nullcontext() as pool:
+        for seed in range(int(first), int(last)):
+            print(seed, end=" ", flush=True)
+            print(check_on(pool, seed) or "agrees" if pool else f"agrees in {check(seed)} lanes")

@@ -43,13 +43,8 @@ def widest(function: ir.Function, processor: Processor) -> int:
     private = sum(
         each.element_type.size for each in function.instructions() if each.opcode == "alloca" and each.element_type
     )
-    registers = 4
-    while registers > 1 and (
-        registers * estimate.pressure > processor.registers
-        or registers * operations > _QUICK_OPERATIONS
-        or registers * lanes * private > _MOST_SCRATCH
-        or registers * lanes > estimate.most_lanes
-    ):
+    registers = estimate.most_registers()
+    while registers > 1 and (registers * operations > _QUICK_OPERATIONS or registers * lanes * private > _MOST_SCRATCH):
         registers //= 2
     return registers * lanes
 
@@ -72,44 +67,44 @@ def _words(type: ir.Type) -> int:
 
 
 class _Estimate:
-    """Cycles for each item, `alone` in a gang or `in_lanes`, and the registers that are in use on average."""
+    """Cycles for each item, `alone` in a gang or `in_lanes`."""
 
     def __init__(self, function: ir.Function, flow: ir.Flow, processor: Processor) -> None:
         self._flow, self._processor, self._roots = flow, processor, pointers.Roots(function)
         self._uniformity = Uniformity(flow, {"%position.0": 1, "%local_id.0": 1})
         self._guess = Guesses(flow, self._uniformity).stride
-        self._loaded = tainted(
-            function,
-            (
-                each.value.text
-                for each in function.instructions()
-                if each.opcode == "load" and self._guess(each.operands[0]) != 0
-            ),
-        )
         lockstep = self._uniformity.lockstep
         self._order = [name for stop, name in enumerate(lockstep.stops[:-1]) if not lockstep.is_turn(stop)]
-        self.most_lanes = 4 * processor.lanes
-        self.alone, self.in_lanes, in_own_rows = 0.5, 0.0, 0.0
+        self.alone, self.in_lanes, self._gathering = 0.5, 0.0, 0.0
         for name in self._order:
             weight, idleness = self._weight(name), _IDLENESS if self._is_uneven(name) else 1
-            if idleness > 1:
-                self.most_lanes = min(self.most_lanes, 2 * processor.lanes)
             for instruction in flow.blocks[name].instructions:
                 cycles = weight * idleness * self._in_lanes(instruction)
                 self.alone += weight * self._alone(instruction)
                 self.in_lanes += cycles
-                in_own_rows += cycles if name in flow.loop_of and self._walks_own_row(instruction) else 0
-        for loop in flow.loops:
+                self._gathering += cycles if self._gathers_from_afar(instruction) else 0
+        self._recurrences = [self._recurrence(loop) for loop in flow.loops]
+        for loop, recurrence in zip(flow.loops, self._recurrences, strict=True):
             work = sum(self._alone(each) for name in loop.blocks for each in flow.blocks[name].instructions)
-            self.alone += self._weight(loop.header) * max(0, self._recurrence(loop) - work)
-        if not flow.loops:  # Gangs then overlap by themselves, and a longer one only makes accesses burstier.
-            sizes = [
-                pointers.accessed(each)[1].size for each in function.instructions() if each.opcode in ("load", "store")
-            ]
-            self.most_lanes = processor.lanes * (4 if max(sizes, default=0) <= 4 else 2)
-        if in_own_rows > 0.6 * self.in_lanes:  # The cache's ways and the prefetcher follow only so many rows.
-            self.most_lanes = processor.lanes
-        self.pressure = self._pressure()
+            self.alone += self._weight(loop.header) * max(0, recurrence - work)
+
+    def most_registers(self) -> int:
+        """For one value of a gang."""
+        if not self._recurrences:  # With no loop, gangs overlap by themselves, and long ones only come in bursts.
+            accesses = (each for name in self._order for each in self._flow.blocks[name].instructions)
+            most = (
+                2
+                if any(pointers.accessed(each)[1].size > 4 for each in accesses if each.opcode in pointers.ACCESSES)
+                else 4
+            )
+        elif self._gathering > 0.6 * self.in_lanes and max(self._recurrences) <= _LATENCIES["load"]:
+            most = 1  # No turn waits for the last, and the cache follows only so many rows at once.
+        else:
+            most = 2 if any(map(self._is_uneven, self._order)) else 4
+        pressure = self._pressure()
+        while most > 1 and most * pressure > self._processor.registers:
+            most //= 2
+        return most
 
     def _loops(self, name: str) -> Iterator[ir.Loop]:
         loop = self._flow.loop_of.get(name)
@@ -153,12 +148,11 @@ class _Estimate:
         stride = self._guess(pointer)
         return stride is None or (stride != 0 and not pointers.is_dense(stride, type))
 
-    def _walks_own_row(self, instruction: Instruction) -> bool:
+    def _gathers_from_afar(self, instruction: Instruction) -> bool:
         if instruction.opcode not in ("load", "store"):
             return False
         pointer, type = pointers.accessed(instruction)
-        is_shared = LOCAL_MEMORY in self._roots.of(pointer)
-        return self._is_scattered(pointer, type) and pointer.text not in self._loaded and not is_shared
+        return self._is_scattered(pointer, type) and LOCAL_MEMORY not in self._roots.of(pointer)
 
     def _recurrence(self, loop: ir.Loop) -> int:
         """The longest that one turn must wait for the last."""
@@ -177,7 +171,7 @@ class _Estimate:
         return longest
 
     def _pressure(self) -> float:
-        """Takes each value to hold its registers from its definition to its last use, or to the end of that loop."""
+        """The registers in use, on average. A value holds its own up to its last use, or the end of that loop."""
         listed = [(name, each) for name in self._order for each in self._flow.blocks[name].instructions]
         block_ends = {name: place for place, (name, _) in enumerate(listed)}
         loop_ends = {loop: max(block_ends[name] for name in loop.blocks) for loop in self._flow.loops}
