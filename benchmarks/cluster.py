@@ -124,9 +124,12 @@ def kills(trials: int = 20) -> None:
     dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     with two_nodes() as client, ClusterPool(client, "cpu") as pool, warnings.catch_warnings():
         warnings.simplefilter("ignore", abreast.DeviceWarning)
-        seconds = pool.run(kernel, rounds, expected.copy(), global_size=ITEMS).seconds
+        seconds = min(pool.run(kernel, rounds, expected.copy(), global_size=ITEMS).seconds for _ in range(2))
         for _ in range(trials):
+            deadline = time.monotonic() + 120
             while [node.state for node in pool.nodes] != ["ready"] * 2:
+                if time.monotonic() > deadline:
+                    sys.exit(f"A node did not come back: {[(node, node.problem) for node in pool.nodes]}")
                 time.sleep(0.1)
             victim, y = random.choice(list(client.run(os.getpid).values())), np.arange(ITEMS, dtype=np.uint32)
             job = pool.submit(kernel, rounds, y, global_size=ITEMS)
