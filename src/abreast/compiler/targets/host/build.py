@@ -45,9 +45,10 @@ def support(source: Path) -> bytes:
     def make() -> bytes:
         from abreast.compiler import clang
         from abreast.compiler.lowering import llvm
+        from abreast.compiler.targets.host import passes
 
         language = ("-x", "cl", "-cl-std=CL1.2", "-nostdsysteminc", "-nobuiltininc")
         compiled = clang.run(("-triple", processor.triple, *language, "-O2", "-emit-llvm"), text)
-        return machine.emit(llvm.parse(compiled.decode()), processor)
+        return passes.emit(llvm.parse(compiled.decode()), processor)
 
     return cache.cached("cpu-support", [text, processor], make)

@@ -7,7 +7,7 @@ from abreast.compiler.ir import Value
 from abreast.compiler.lowering import llvm
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.lowering.ids import field
-from abreast.compiler.targets.host import addresses, atomics, driver, machine, private, regions, scratch, widen
+from abreast.compiler.targets.host import addresses, atomics, driver, machine, passes, private, regions, scratch, widen
 from abreast.compiler.targets.host.gang import Code, Gang, Item, arrays
 from abreast.compiler.targets.host.item import CANONICAL, FUNCTION
 from abreast.compiler.targets.host.machine import Processor
@@ -27,7 +27,7 @@ class Generated:
     has_barriers: bool
 
     def code(self) -> Code:
-        return Code(machine.emit(self.module, self.processor), self.gang, self.gang_bytes, self.has_barriers)
+        return Code(passes.emit(self.module, self.processor), self.gang, self.gang_bytes, self.has_barriers)
 
     def assembly(self) -> str:
         return str(machine.target_machine(self.processor).emit_assembly(self.module))
@@ -55,9 +55,9 @@ def generate(item: Item, gang: Gang, processor: Processor) -> Generated:
     else:
         return generate(item, Gang(1, gang.axis), processor)
     text += driver.RECORD + driver.write(item.convention, gang, memory.nbytes, found, processor)
-    built = machine.run_passes(text, processor, _TIDYING)
+    built = passes.run(text, processor, _TIDYING)
     if gang.width == 1:
-        machine.optimise(built, processor, vectorise=True)
+        passes.optimise(built, processor, vectorise=True)
     return Generated(built, processor, gang, memory.nbytes, regions.has_barriers(found))
 
 
@@ -105,7 +105,7 @@ def _canonical(
 ) -> tuple[ir.Module, list[ir.Function]]:
     """The regions in the form that `widen` takes, and the rest of the module."""
     module.functions |= {region.function.name: region.function for region in found}
-    passes = ("sroa", "aggressive_dce", *CANONICAL)
-    module = ir.parse(str(machine.run_passes(f"{module}{regions.DECLARATIONS}", processor, passes)))
+    names = ("sroa", "aggressive_dce", *CANONICAL)
+    module = ir.parse(str(passes.run(f"{module}{regions.DECLARATIONS}", processor, names)))
     del module.functions[regions.RECORD]
     return module, [module.functions.pop(region.function.name) for region in found]

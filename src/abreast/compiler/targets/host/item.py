@@ -7,7 +7,7 @@ from abreast.compiler.frame import Convention
 from abreast.compiler.lowering import llvm
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.lowering.ids import field
-from abreast.compiler.targets.host import machine, pointers, private
+from abreast.compiler.targets.host import machine, passes, pointers, private
 from abreast.compiler.targets.host.gang import MOST_GROUP_ITEMS, Item
 from abreast.compiler.targets.host.machine import Processor
 from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
@@ -33,7 +33,7 @@ def prepare(key: str, unit: Unit, name: str, variant: Variant, processor: Proces
             lowering.lower(unit, name, variant, replace(target, hoists_checks=True)), processor
         )
     private.expand_copies(editor)
-    text = str(machine.run_passes(editor.text(), processor, ("always_inliner", *CANONICAL)))
+    text = str(passes.run(editor.text(), processor, ("always_inliner", *CANONICAL)))
     return Item(key, text, convention, processor.lanes, width)
 
 
@@ -48,7 +48,7 @@ def _optimise(lowered: lowering.Lowered, processor: Processor) -> tuple[Editor, 
     if barrier := module.functions.get("@abreast.barrier"):
         barrier.suffix += " noduplicate"  # Each copy would start a region of its own.
     optimised = llvm.parse(str(module))
-    machine.optimise(optimised, processor)
+    passes.optimise(optimised, processor)
     module = ir.parse(str(optimised))
     editor = Editor(module, module.functions[FUNCTION])
     editor.rewrite(lambda each: each.callee.startswith(_HINTS))

@@ -1,14 +1,10 @@
-"""The host's processor, and LLVM set up for it: passes, object code, and loading that code."""
+"""The host's processor, and the loading of code for it. With a warm cache, a worker needs no more of the compiler."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as binding
-
-from abreast.compiler import ir
-from abreast.compiler.lowering import llvm
 
 
 @dataclass(frozen=True)
@@ -73,27 +69,6 @@ def host() -> Processor:
 @cache
 def target_machine(processor: Processor) -> Any:
     return processor.target_machine()
-
-
-def optimise(module: llvm.Module, processor: Processor, vectorise: bool = False) -> None:
-    options = binding.create_pipeline_tuning_options(2)
-    options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = vectorise
-    builder = binding.create_pass_builder(target_machine(processor), options)
-    builder.getModulePassManager().run(module, builder)
-
-
-def run_passes(module: ir.Module | str, processor: Processor, names: Iterable[str]) -> llvm.Module:
-    parsed, passes = llvm.parse(str(module)), binding.create_new_module_pass_manager()
-    for name in names:
-        getattr(passes, f"add_{name}_pass")()
-    passes.run(parsed, binding.create_pass_builder(target_machine(processor), binding.create_pipeline_tuning_options()))
-    return parsed
-
-
-def emit(module: llvm.Module, processor: Processor) -> bytes:
-    # The loader sets aside no room for the addresses of the functions that code calls, unless there is other data.
-    llvm.link_text(module, "@abreast.room = global i64 1")
-    return bytes(target_machine(processor).emit_object(module))
 
 
 class Library:
