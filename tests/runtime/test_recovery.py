@@ -53,6 +53,12 @@ def test_one_device_finishes_the_job_by_restarting(device, fault):
         assert kinds(run_case(pool, "in_place", np.copy, verify="off")) == {fault}
 
 
+def test_a_device_that_crashes_on_every_second_chunk_does_not_get_the_kernel_blamed():
+    with abreast.Pool(Faulty("cpu", "crash", after_chunks=1)) as pool, pytest.warns(abreast.DeviceWarning):
+        pool.run(program.step, x := np.zeros(1000, np.uint32), 1, global_size=x.size, max_chunk=256)
+    assert (x == 1).all()
+
+
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize("case", ["in_place", "tickets"])
 def test_a_killed_or_frozen_worker_is_replaced(device, blow, case):

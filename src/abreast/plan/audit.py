@@ -90,9 +90,9 @@ class Deaths:
     def __init__(self) -> None:
         self._deaths: list[_Death] = []
 
-    def suspect(self, start: int, stop: int) -> bool:
-        """Such a chunk runs alone next time, so that another death is surely its own."""
-        return bool(self._of(start, stop))
+    def count(self, start: int, stop: int) -> int:
+        """After one a chunk runs alone, so that another is surely its own. After two it gets a fresh process."""
+        return len(self._of(start, stop))
 
     def judge(self, start: int, stop: int, worker: int, *, alone: bool, fresh: bool, others: int) -> Culprit:
         """Notes a death. `others` is how many more workers could run the job, and they get a turn before the blame."""

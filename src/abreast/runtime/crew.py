@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf
 from time import monotonic
 
 from abreast.errors import ArgumentError, CompileError, DeviceError, KernelError
@@ -79,17 +80,24 @@ class LocalCrew:
                 process.close_descriptors()
 
     async def compute(self, attempt: Attempt) -> Trip:
-        run = attempt.run
+        job, run = attempt.job, attempt.run
         worker = self.workers[run.worker]
-        if attempt.job.under_way is not None:
-            (trip, reply), attempt.job.under_way = attempt.job.under_way, None
-            await self._follow(attempt, worker, trip, reply, alone=False, fresh=False)
-            return trip
+        if job.under_way is not None:
+            (adopted, reply), job.under_way = job.under_way, None
+            await self._follow(attempt, worker, adopted, reply, alone=False, fresh=False)
+            return adopted
         for rival in attempt.rivals() if run.overdue else ():
             if rival.trip is not None:  # It may prove to hang, but only after a commit has changed its inputs.
-                self._dossier(attempt.job).scenes[rival] = Scene.of(rival.trip)
+                self._dossier(job).scenes[rival] = Scene.of(rival.trip)
             if rival.run.worker == run.worker:
-                return await self._understudy(attempt, worker)
+                # With no other device, only a second process tells a hang from honest work, which it slows down.
+                seconds = _UNDERSTUDY_SECONDS + (monotonic() - job.report.started) / 10
+                if trip := await self._in_new_process(attempt, worker, seconds):
+                    return trip
+                raise Retry
+        needs_fresh_worker = job.id in self._dossiers and self._dossiers[job.id].deaths.count(run.start, run.stop) > 1
+        if needs_fresh_worker and (trip := await self._in_new_process(attempt, worker, inf)):
+            return trip
         if run.witness is None:
             return await self._travel(attempt, worker.station, worker, compared=False)
 
@@ -107,12 +115,14 @@ class LocalCrew:
 
     def replace(self, worker: int, job: JobState, hung: bool) -> None:
         station = self.workers[worker].station
-        if station is None or not station.process.pending or station.process.compiling():
-            return
-        oldest = next(iter(station.process.pending.values()))
-        if oldest.job == job.id or oldest.job not in self._engine.jobs:  # Else it is busy with work that is wanted.
-            cause = f"stayed stuck on a chunk of {job.report.kernel} that another finished"
-            station.process.kill("hang" if hung else None, cause)
+        for process in list(self.workers[worker].processes):
+            if not process.pending or process.compiling():
+                continue
+            oldest = next(iter(process.pending.values()))
+            is_serving = station is not None and process is station.process  # Else it may be taking its self-test.
+            if oldest.job == job.id or (is_serving and oldest.job not in self._engine.jobs):  # Else its work is wanted.
+                cause = f"stayed stuck on a chunk of {job.report.kernel} that another finished"
+                process.kill("hang" if hung else None, cause)
 
     def abort(self, job: JobState) -> None:
         for worker in self.workers:
@@ -159,7 +169,7 @@ class LocalCrew:
                 await station.gate
         except Exception as error:
             raise self._give_up(attempt, worker, trip, error) from None
-        alone = job.id in self._dossiers and self._dossiers[job.id].deaths.suspect(run.start, run.stop)
+        alone = job.id in self._dossiers and self._dossiers[job.id].deaths.count(run.start, run.stop) > 0
         try:
             if alone:
                 station.gate = Promise(station.loop)
@@ -299,21 +309,21 @@ class LocalCrew:
     def _dossier(self, job: JobState) -> _Dossier:
         return _Dossier() if job.settled else self._dossiers.setdefault(job.id, _Dossier())
 
-    async def _understudy(self, attempt: Attempt, worker: Worker) -> Trip:
-        """With no other device, a second process on the same one tells a hang from honest work.
-
-        It slows honest work down, so it gets only a small part of the time that has passed.
-        """
-        loop, job = self._engine.loop, attempt.job
+    async def _in_new_process(self, attempt: Attempt, worker: Worker, seconds: float) -> Trip | None:
+        """Gives a chunk a second process on the worker's device, for so long. None if that can't be started."""
+        started = monotonic()
         try:
             station = await worker.open_station()
         except Exception:
-            raise Retry from None
+            return None
         dismiss = partial(station.process.kill, None, "was no longer needed")
-        timer = loop.later(_UNDERSTUDY_SECONDS + (monotonic() - job.report.started) / 10, dismiss)
+        timer, opening = self._engine.loop.later(seconds, dismiss), monotonic() - started
 
         async def travel(worker: Worker, as_witness: bool) -> Trip:
-            return await self._travel(attempt, station, worker, compared=True, as_witness=as_witness)
+            trip = await self._travel(attempt, station, worker, compared=True, as_witness=as_witness)
+            kernel, link, setup = trip.seconds
+            trip.seconds = kernel, link, setup + opening  # Or the scheduler would take the device for a slow one.
+            return trip
 
         try:
             if attempt.run.witness is None:

@@ -23,10 +23,12 @@ from abreast.runtime.matching import ABSENT
 from abreast.runtime.process import Refused
 from abreast.runtime.residents.lane import Abandoned, Lane
 from abreast.runtime.residents.store import Store
+from abreast.runtime.station import capacity_of
 
 _ROOM_SHARE = 0.9  # The rest is for the plain arrays of jobs that use no resident.
 _WHOLE_BUFFER_SHARE = 1 / 16  # A resident this small gets a whole buffer, which never has to grow.
 _COPY_PIECE_BYTES = 4 << 20
+_CROWDED_SECONDS = 60.0
 _GRACE_SECONDS, _TRANSFER_GRACE_SECONDS = 0.2, 5.0
 
 
@@ -176,7 +178,10 @@ class Depot:
                     process.kill(None, "was ended to stop launches on residents")
         for lane in lanes:
             if isinstance(lane.failure, Refused) and lane.failure.failure.kind == "memory":
-                lane.station.room.capacity = min(lane.station.room.capacity, lane.nbytes)  # Others use the device too.
+                room, limits = lane.station.room, lane.station.process.limits
+                room.capacity = min(room.capacity, lane.nbytes)  # Others use the device too, for now.
+                usual = capacity_of(limits.memory, lane.worker.memory_limit)
+                self._loop.later(_CROWDED_SECONDS, partial(setattr, room, "capacity", usual))
             lane.clear()
             if not lane.station.process.alive:
                 await lane.station.process.ended

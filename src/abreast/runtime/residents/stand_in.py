@@ -53,18 +53,20 @@ class StandIns:
         self._engine.end(stand_in, JobStopped("It is no longer needed."))
 
     def _start(self, launch: Launch, workers: list[Worker]) -> None:
-        job = launch.job
-        sources = [
-            launch.kept()[index].saved if index in launch.kept() else each for index, each in enumerate(job.arrays)
+        job, kept = launch.job, launch.kept()
+        sources = [kept[index].saved if index in kept else array for index, array in enumerate(job.arrays)]
+        arrays = [
+            source if index in kept and not use.written else HostArray(sparse_bytes(source.nbytes))
+            for index, (source, use) in enumerate(zip(sources, job.recipe.plan.uses, strict=True))
         ]
-        arrays = [HostArray(sparse_bytes(source.nbytes)) for source in sources]
         options = job.recipe.options._replace(devices=tuple(workers), reproducible=False)
         launch.stand_in = stand_in = self._matcher.job(launch.kernel, job.call, arrays, options, None, False)
         stand_in.replays = True
 
         async def run() -> None:
             for source, array in zip(sources, arrays, strict=True):
-                await self._depot.copy(source, (Block(0, source.nbytes),), array)
+                if array is not source:
+                    await self._depot.copy(source, (Block(0, source.nbytes),), array)
             if not stand_in.over:
                 self._engine.admit(stand_in)
 
