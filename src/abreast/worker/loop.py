@@ -10,8 +10,8 @@ from abreast.protocol import Batch
 from abreast.worker.engine import Engine
 
 SPIN_SECONDS = 400e-6  # longer than the runtime takes to turn one small launch's answer into the next launch
-LATENESS = 0.04  # a sleep's share of the time since anything last happened
-LONGEST_SLEEP_SECONDS = 0.05
+LATENESS = 0.02  # a sleep's share of the time since anything last happened
+LONGEST_SLEEP_SECONDS = 0.02
 LINGER_SECONDS = 2.0  # how long an idle worker keeps its spare buffers
 
 

@@ -5,7 +5,7 @@ from itertools import product
 
 from abreast.geometry import Box, Triple
 
-LARGEST_GRID = (2**31 - 1, 65535, 65535)
+LARGEST_GRID = (2**21 - 1, 65535, 65535)  # x could be longer, but this keeps every position within 31 bits
 _BLOCK_ITEMS = 256  # fits even a kernel that takes every register that a thread may have
 _ROW_ITEMS = 64  # two warps' worth of neighbours in memory; the rest of a block shares rows through the cache
 _MOST_DEPTH = 64

@@ -97,7 +97,7 @@ def kernel(unit: Unit, name: str, variant: Variant, machine: Machine) -> Code:
         editor.function.arguments += _WATCH
     if not convention.observes_group:
         _mask(editor)
-    _replace_thin_calls(editor, counted)
+    _replace_thin_calls(editor, counted, narrow=True)
     text = _assemble(llvm.parse(editor.text()), [ENTRY], machine)
     return Code(text.encode(), convention, watched, _GATHER_REGISTERS if lowered.gathers else 0)
 
@@ -108,7 +108,7 @@ def program(unit: Unit, machine: Machine) -> str:
     for name, signature in unit.kernels.items():
         gpu.check_export(signature, MOST_STATIC_LOCAL_BYTES)
         editor = _open(unit, lower_for_export(unit, name, machine.target, local_offsets=True), name)
-        _replace_thin_calls(editor, {})
+        _replace_thin_calls(editor, {}, narrow=False)
         texts.append(editor.text())
     return _assemble(gpu.join(texts, machine.target), list(unit.kernels), machine)
 
@@ -161,18 +161,21 @@ def _approximate(editor: Editor) -> None:
     editor.rewrite(visit)
 
 
-def _ask(editor: Editor, what: str, dimension: int) -> ir.Value:
+def _ask(editor: Editor, what: str, dimension: int, narrow: bool = False) -> ir.Value:
+    """Gives an i64, or with `narrow` an i32, which is cheaper and holds any position in one of abreast's own grids."""
     if what == "position":
-        group, size, item = (_ask(editor, each, dimension) for each in ("group", "local_size", "local_id"))
+        group, size, item = (_ask(editor, each, dimension, narrow) for each in ("group", "local_size", "local_id"))
         return editor.value(f"add nuw nsw {editor.value(f'mul nuw nsw {group}, {size.text}')}, {item.text}")
-    return editor.widen(editor.value(f"call i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[what]}.{'xyz'[dimension]}()"))
+    value = editor.value(f"call i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[what]}.{'xyz'[dimension]}()")
+    return value if narrow else editor.widen(value)
 
 
 def _mask(editor: Editor) -> None:
     """The grid may overhang the box, since the back end picks whatever block suits the GPU."""
     inside = ir.Value(ir.I1, "true")
     for d in range(3):
-        within = editor.value(f"icmp ult {_ask(editor, 'position', d)}, {field(f'shape.{d}')}")
+        extent = editor.value(f"trunc i64 {field(f'shape.{d}')} to i32")
+        within = editor.value(f"icmp ult {_ask(editor, 'position', d, narrow=True)}, {extent.text}")
         inside = editor.value(f"and {inside}, {within.text}")
     editor.need(_LEAVE_UNLESS)
     editor.do(f"call void @nvptx.leave_unless({inside})")
@@ -202,12 +205,13 @@ def _data_may_steer_loop(function: ir.Function) -> bool:
     return any(branch.operands and branch.operands[0].text in from_data for branch in branches)
 
 
-def _replace_thin_calls(editor: Editor, counted: dict[ir.Instruction, int]) -> None:
+def _replace_thin_calls(editor: Editor, counted: dict[ir.Instruction, int], narrow: bool) -> None:
     rounds = max(counted.values(), default=0).bit_length()
 
     def visit(call: ir.Instruction) -> bool:
         if question := re.fullmatch(r"@abreast\.(\w+)\.([012])", call.callee):
-            editor.alias(call.name, _ask(editor, question[1], int(question[2])))
+            answer = _ask(editor, question[1], int(question[2]), narrow)
+            editor.alias(call.name, editor.widen(answer) if narrow else answer)
         elif call.callee == _LOCAL_MEMORY:
             editor.need(_DYNAMIC)
             editor.alias(call.name, "ptr addrspace(3) @abreast_local_memory")
