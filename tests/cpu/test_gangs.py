@@ -33,6 +33,16 @@ def test_bits_do_not_depend_on_the_lane_the_chunk_or_the_width():
         assert found.tobytes() == expected.tobytes()
 
 
+def test_not_even_the_padding_of_a_vector_of_three_depends_on_the_width():
+    kernel = in_lanes(
+        "int3 v = vload3(i, x); y[i] = v.zxy; y[i + 20] = (int3)(i, 1, v.x);", "global int *x, global int3 *y"
+    )
+    outputs = np.ones((2, 160), I32)
+    for width, y in zip((1, 16), outputs, strict=True):
+        direct.run(direct.with_width(kernel, width), np.arange(60, dtype=I32), y, global_size=20)
+    assert outputs[0].tolist() == outputs[1].tolist()
+
+
 @pytest.mark.parametrize("dtype", ["int", "long"])
 def test_an_idle_lane_divides_by_nothing(dtype):
     x = np.tile(I32([0, 7, -1, -3]), 16)

@@ -1,5 +1,6 @@
 """Has LLVM optimise one work-item's code, with its ids as parameters, and judges how many lanes suit it."""
 
+import re
 from dataclasses import replace
 
 from abreast.compiler import ir, lowering
@@ -20,6 +21,7 @@ FUNCTION = f"@{lowering.ITEM}"
 CANONICAL = ("lower_switch", "loop_simplify", "lcssa")
 
 _HINTS = ("@llvm.lifetime.", "@llvm.assume", "@llvm.experimental.noalias.")
+_UNDEFINED = re.compile(r"\b(?:undef|poison)\b")
 _FAST_MATH = frozenset({"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"})
 
 
@@ -43,6 +45,7 @@ def _optimise(lowered: lowering.Lowered, processor: Processor) -> tuple[Editor, 
     _name_fields(function, lowered.convention)
     _take_ids(function)
     _fix_rounding(function, processor)
+    _define_padding(function)
     _simplify_local_accesses(function)
     function.suffix += ' "no-builtins"'
     if barrier := module.functions.get("@abreast.barrier"):
@@ -90,6 +93,14 @@ def _fix_rounding(function: ir.Function, processor: Processor) -> None:
         instruction.metadata.pop("fpmath", None)
         if processor.has_fma:
             instruction.callee = instruction.callee.replace("@llvm.fmuladd.", "@llvm.fma.")
+
+
+def _define_padding(function: ir.Function) -> None:
+    """A `float3` is stored as four, and the fourth would be whatever an earlier item left in a register."""
+    for instruction in function.instructions():
+        for position, operand in enumerate(instruction.operands):
+            if operand.type.kind == "vector" and not operand.is_local:
+                instruction.operands[position] = ir.Value(operand.type, _UNDEFINED.sub("zeroinitializer", operand.text))
 
 
 def _simplify_local_accesses(function: ir.Function) -> None:

@@ -6,6 +6,7 @@ A kernel that does little but gather and scatter is better off in one lane.
 
 from collections.abc import Iterator
 from itertools import accumulate
+from statistics import fmean
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Value
@@ -91,12 +92,9 @@ class _Estimate:
     def most_registers(self) -> int:
         """For one value of a gang."""
         if not self._recurrences:  # With no loop, gangs overlap by themselves, and long ones only come in bursts.
-            accesses = (each for name in self._order for each in self._flow.blocks[name].instructions)
-            most = (
-                2
-                if any(pointers.accessed(each)[1].size > 4 for each in accesses if each.opcode in pointers.ACCESSES)
-                else 4
-            )
+            code = (each for name in self._order for each in self._flow.blocks[name].instructions)
+            sizes = (pointers.accessed(each)[1].size for each in code if each.opcode in pointers.ACCESSES)
+            most = 2 if max(sizes, default=0) > 4 else 4
         elif self._gathering > 0.6 * self.in_lanes and max(self._recurrences) <= _LATENCIES["load"]:
             most = 1  # No turn waits for the last, and the cache follows only so many rows at once.
         else:
@@ -161,11 +159,8 @@ class _Estimate:
         for phi in self._flow.blocks[loop.header].phis[:8]:
             ready = {phi.value.text: 0}
             for each in body:
-                if (
-                    each is not phi
-                    and each.name
-                    and (times := [ready[v.text] for v in each.operands if v.text in ready])
-                ):
+                times = [ready[value.text] for value in each.operands if value.text in ready]
+                if times and each.name and each is not phi:
                     ready[each.name] = max(times) + (0 if each.opcode in _FREE else _LATENCIES.get(each.opcode, 1))
             longest = max(longest, *(ready.get(value.text, 0) for value in phi.operands))
         return longest
@@ -186,14 +181,11 @@ class _Estimate:
                 if operand.text in born:
                     user = instruction.labels[index] if instruction.opcode == "phi" else name
                     ends = [loop_ends[loop] for loop in self._loops(user) if born[operand.text][1] not in loop.blocks]
-                    last[operand] = max(
-                        last.get(operand, 0), block_ends[user] if instruction.opcode == "phi" else place, *ends
-                    )
+                    used = block_ends[user] if instruction.opcode == "phi" else place
+                    last[operand] = max(last.get(operand, 0), used, *ends)
         changes = [0] * len(listed)
         for value, end in last.items():
             changes[born[value.text][0]] += _words(value.type)
             changes[end] -= _words(value.type)
         weights = [self._weight(name) for name, _ in listed]
-        return 1 + sum(live * weight for live, weight in zip(accumulate(changes), weights, strict=True)) / (
-            sum(weights) or 1
-        )
+        return 1 + (fmean(list(accumulate(changes)), weights) if listed else 0)
