@@ -24,7 +24,7 @@ def command(*words):
 
 def save_incident(path, fault, case="in_place", kernels=program, **keywords):
     kernel, arguments, _, _ = CASES[case](np.copy, 4096)
-    with abreast.Pool([Faulty("cpu", fault), "cpu"]) as pool:
+    with abreast.Pool([Faulty("cpu", fault), *["cpu"] * (fault != "bitflip")]) as pool:
         report = pool.run(kernels[kernel.name], *arguments, global_size=4096, max_chunk=256, **keywords)
     report.incidents[0].save(path)
     return path

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import resource
 import signal
@@ -166,6 +167,17 @@ def test_a_device_without_memory_for_the_smallest_chunk_says_so():
             pool.run(program.tickets, np.zeros(1, np.int32), np.zeros(16 << 20, np.int32), global_size=N)
         assert not raised.value.changed and not raised.value.report.incidents
         run_case(pool, "tickets", np.copy)
+
+
+def test_a_late_witness_still_counts_when_the_workers_own_second_run_hangs():
+    with abreast.Pool([Faulty("cpu", "hang", after_chunks=1), "cpu"]) as pool, warnings.catch_warnings(action="ignore"):
+        station, witness, x = pool.workers[0].station, pool.workers[1].pid, np.zeros(1, np.uint32)
+        os.kill(witness, signal.SIGSTOP)
+        job = pool.submit(program.step, x, 5, global_size=1, verify="full")
+        eventually(lambda: 2 in list(station.ordinals.values()) or job.done())
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(witness, signal.SIGCONT)
+        assert job.result().checks and x[0] == 5
 
 
 def test_padding_is_no_disagreement(pair):

@@ -89,7 +89,7 @@ class LocalCrew:
         for rival in attempt.rivals() if run.overdue else ():
             if rival.trip is not None:  # It may prove to hang, but only after a commit has changed its inputs.
                 self._dossier(job).scenes[rival] = Scene.of(rival.trip)
-            if rival.run.worker == run.worker:
+            if rival.run.worker == run.worker and not rival.with_witness:
                 # With no other device, only a second process tells a hang from honest work, which it slows down.
                 seconds = _UNDERSTUDY_SECONDS + (monotonic() - job.report.started) / 10
                 if trip := await self._in_new_process(attempt, worker, seconds):
@@ -285,6 +285,7 @@ class LocalCrew:
         if isinstance(incident.write_bundle, Evidence) and incident.write_bundle.scene is None:
             if scene is None and not attempt.moot:
                 scene = scenes[attempt] = Scene.of(trip)
+            if scene is not None:
                 scene.add_outputs(trip, f"the wrong result, from {incident.device}")
             devices = [self.workers[index].hardware for index in (incident.share, *job.recipe.work.most)]
             incident.write_bundle = Evidence(incident, devices, scene)

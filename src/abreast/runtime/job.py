@@ -152,6 +152,7 @@ class Attempt:
     busy = 0  # launches and commits under way
     writing: Promise[Any] | None = None  # for a launch that writes straight to an array
     suspected = False  # It was so late that the job waits to learn whether its worker hangs.
+    with_witness = False  # Its own worker has answered, and it waits for another.
     trip: Trip | None = None  # its latest launch on this machine
     wins: bool | None = None
     verdict: Promise[None] | None = None

@@ -64,17 +64,30 @@ class Hearing:
         running, opinion = self._start(self._worker, False), self._start(self._witness, True)
         first = await running
         if self._witness is not self._worker and self._attempt.run.attempt != UNSCHEDULED:
+            self._attempt.with_witness = True
             self._engine.tell(events.Ran(self._attempt.run.attempt, *first.seconds))
         self._seconds = monotonic() - started
         patience = 2 * self._seconds + (_SAMPLE_PATIENCE_SECONDS if self._sampling else _FULL_PATIENCE_SECONDS)
         if not await self._engine.loop.within(patience, opinion) or isinstance(opinion.error, Retry):
             if self._sampling:
                 return first
-            if self._witness is not self._worker or opinion.done:  # No device waits for another.
-                self._witness, opinion = self._worker, self._start(self._worker, True)
+            if self._witness is not self._worker or opinion.done:
+                opinion = await self._race_witness(opinion)
         second = await opinion
         self._job.report.checks += 1
         return first if await self._agree(first, second) else await self._settle(first, second)
+
+    async def _race_witness(self, opinion: Promise[Trip]) -> Promise[Trip]:
+        """No device waits for another, so the worker repeats the chunk too. Either of the two may be hung."""
+        own = self._start(self._worker, True)
+        either: Promise[None] = Promise(self._engine.loop)
+        own.then(lambda: either.keep(None))
+        opinion.then(lambda: opinion.error or either.keep(None))
+        await either
+        if not own.done:
+            return opinion
+        self._witness = self._worker
+        return own
 
     async def _settle(self, first: Trip, second: Trip) -> Trip:
         worker, witness, job = self._worker, self._witness, self._job

@@ -90,8 +90,8 @@ class Process:
         self._heard = self._ran = monotonic()
         self._cpu_ticks = 0
         self._oldest: tuple[int | None, float] = None, 0.0  # the first unanswered batch, and since when
-        self._compiles_late = setup.device.backend == "opencl"  # PoCL compiles within a launch, for each local size.
-        self._compiling_until = 0.0
+        self._backend = setup.device.backend
+        self._loaded = self._compiling_until = -inf
 
         with ExitStack() as ours, ExitStack() as theirs:
             mine, their_end = socket.socketpair()
@@ -140,7 +140,7 @@ class Process:
                 self.call([Unload(self._kernels.pop(next(iter(self._kernels)))[0])], after=tuple(self.pending))
             number = new_number()
             loaded = number, self.call([*steps, Load(number, code.unit, code.name, code.variant)])
-            self._loads[batch := loaded[1].batch] = monotonic()
+            self._loads[batch := loaded[1].batch] = self._loaded = monotonic()
             loaded[1].then(partial(self._loads.pop, batch))
         self._kernels[code.key] = loaded  # Now the most recently used.
         return loaded
@@ -240,7 +240,7 @@ class Process:
                 self._heard = now
         if (oldest := next(iter(self.pending), None)) != self._oldest[0]:
             self._oldest = oldest, now
-        elif self._compiles_late or now - self._heard > 2 * _WATCH_SECONDS:
+        elif self._may_compile_in_launch(now) or now - self._heard > 2 * _WATCH_SECONDS:
             self._look_at_cpu(now)
         if now - max(self._heard, self._ran) > _FROZEN_SECONDS or now - self._heard > _SILENT_SECONDS:
             self.kill("hang", f"stopped answering for {now - self._heard:.0f} s")
@@ -257,8 +257,13 @@ class Process:
         waits_for_core_or_disk, waits_for_driver = fields[0] in b"RD", fields[0] == b"S" and not self.opened.done
         if self._cpu_ticks > before or waits_for_core_or_disk or waits_for_driver:
             self._ran = now
-        if self._cpu_ticks > before and self._compiles_late and now - self._oldest[1] < _LATE_COMPILE_SECONDS:
+        if self._cpu_ticks > before and self._may_compile_in_launch(now):
             self._compiling_until = now + 4 * _WATCH_SECONDS
+
+    def _may_compile_in_launch(self, now: float) -> bool:
+        """The cpu back end does so in a kernel's first launches, and PoCL for each new local size."""
+        since = {"cpu": self._loaded, "opencl": self._oldest[1]}.get(self._backend, -inf)
+        return now - since < _LATE_COMPILE_SECONDS
 
     async def _reap(self) -> None:
         killed = monotonic()
