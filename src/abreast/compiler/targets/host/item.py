@@ -29,11 +29,11 @@ def prepare(key: str, unit: Unit, name: str, variant: Variant, processor: Proces
     target = lowering.Target("cpu", processor.triple, str(machine.target_machine(processor).target_data))
     editor, convention = _optimise(lowering.lower(unit, name, variant, target), processor)
     width = widest(editor.function, processor)
-    if width == 1 and variant.checked and ir.Flow(editor.function).loops:
-        # In a gang, lanes would part between the two versions of a loop, and its checks cost little anyway.
-        editor, convention = _optimise(
-            lowering.lower(unit, name, variant, replace(target, hoists_checks=True)), processor
-        )
+    if width <= processor.lanes and variant.checked and ir.Flow(editor.function).loops:
+        # A second version of each loop, with fewer checks, pays where there is little work to hide them behind.
+        hoisted = lowering.lower(unit, name, variant, replace(target, hoists_checks=True))
+        if width == 1 or hoisted.gathers:
+            editor, convention = _optimise(hoisted, processor)
     private.expand_copies(editor)
     text = str(passes.run(editor.text(), processor, ("always_inliner", *CANONICAL)))
     return Item(key, text, convention, processor.lanes, width)

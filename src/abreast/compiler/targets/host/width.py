@@ -23,6 +23,7 @@ _ACCESS_OPERATIONS = 10  # with the several ways in which a gang may make one
 _MOST_SCRATCH = 1 << 20  # for one gang's private arrays
 _TURNS = 16  # that a loop is taken to make
 _IDLENESS = 1.8  # lanes for each active one, in a loop that items leave at different times
+_CHECK_CYCLES = 1  # for the branch of a bounds check, which a gang takes only once for all of its lanes
 _ISSUE = 3  # instructions a cycle
 _FREE = frozenset({"phi", "getelementptr", "sext", "zext", "trunc", "bitcast", "freeze", "br", "alloca", "ret"})
 _SHUFFLES = frozenset({"extractelement", "insertelement", "shufflevector"})
@@ -118,6 +119,8 @@ class _Estimate:
         return any(lockstep.joins(lockstep.stop_of[a], b) for loop in self._loops(name) for a, b in loop.exits)
 
     def _alone(self, instruction: Instruction) -> float:
+        if instruction.opcode == "br" and not self._uniformity.lockstep.doomed.isdisjoint(instruction.labels):
+            return _CHECK_CYCLES
         if instruction.opcode in _FREE:
             return 0
         if instruction.opcode.endswith(("div", "rem")) or instruction.callee.startswith("@llvm.sqrt"):
