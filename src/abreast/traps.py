@@ -88,6 +88,16 @@ TRAPS = (
         "It gets one thread for each of the worker's cores, and they are kept there.",
     ),
     Trap("PoCL", "A group's items share one copy of a struct argument.", "Each item makes its own."),
+    Trap(
+        "PoCL",
+        "Its optimiser can make wrong code of barriers in loops and branches.",
+        "Such kernels are built with -cl-opt-disable.",
+    ),
+    Trap(
+        "PoCL",
+        "A group's private arrays overflow its threads' stacks.",
+        "They get 256 MiB, and groups are kept within that.",
+    ),
     Trap("PoCL", "Its UUID is zero.", "Every OpenCL device on the host counts as the CPU."),
     Trap(
         "PoCL",

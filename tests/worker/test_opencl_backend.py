@@ -228,3 +228,40 @@ def test_every_thread_stays_on_the_workers_cores(hardware):
         worker.run(worker.load("kernel void k(global int *x) { *x = 1; }"), *line(1), np.zeros(1, np.int32))
         for thread in Path(f"/proc/{worker.process.pid}/task").iterdir():
             assert os.sched_getaffinity(int(thread.name)) == {core}
+
+
+def test_a_barrier_in_a_loop_that_data_ends(worker):
+    kernel = worker.load("""kernel void k(global int *x) {
+        local int moved, t[16];
+        int i = get_local_id(0);
+        t[i] = x[i];
+        for (int phase = 0, quiet = 0; quiet < 2; phase ^= 1) {
+            moved = 0;
+            barrier(CLK_LOCAL_MEM_FENCE);
+            if (i % 2 == phase && i < 15 && t[i] > t[i + 1]) {
+                int larger = t[i];
+                t[i] = t[i + 1];
+                t[i + 1] = larger;
+                moved = 1;
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+            quiet = moved ? 0 : quiet + 1;
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        x[i] = t[i];
+    }""")
+    x = np.arange(16, dtype=np.int32)[::-1].copy()
+    assert worker.run(kernel, *line(16, 16), x).failure is None
+    assert x.tolist() == list(range(16))
+
+
+def test_large_private_arrays_fit_the_stack(worker):
+    kernel = worker.load("""kernel void k(global int *x) {
+        int own[30000], i = get_global_id(0);
+        own[x[i]] = i;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        x[i] = own[x[128]];
+    }""")
+    x = np.full(129, 29999, np.int32)
+    assert worker.run(kernel, *line(128, 128), x).failure is None
+    assert x[:128].tolist() == list(range(128))

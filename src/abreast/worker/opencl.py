@@ -17,6 +17,8 @@ os.environ["PYOPENCL_NO_CACHE"] = "1"  # A killed process leaves that cache lock
 import pyopencl as cl
 
 from abreast import memfd
+from abreast.compiler import ir
+from abreast.compiler.sites import builtin_name
 from abreast.compiler.targets import opencl as target
 from abreast.compiler.unit import Signature, Unit, Variant
 from abreast.geometry import Box, Triple
@@ -65,7 +67,6 @@ def open_device(device: Device, cores: tuple[int, ...]) -> "OpenCL":
         os.environ[name] = str(len(allowed))
     os.environ["POCL_AFFINITY"] = "0"
     os.environ["POCL_SIGFPE_HANDLER"] = "1"  # OpenCL lets an integer be divided by zero, and x86 does not.
-    os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")  # The default miscompiles barriers under a condition.
     warnings.simplefilter("ignore", cl.CompilerWarning)
     try:
         with _thread_stacks(POCL_STACK_BYTES) if _POCL in device.driver else nullcontext():
@@ -159,6 +160,8 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             unit.text, kernel.signature, aliased=kernel.aliased, constants_as_globals=constants_as_globals
         )
         options = [*self._options, "-cl-std=CL1.2", *(each for each in unit.options if not each.startswith("-cl-std"))]
+        if self._is_pocl and not self._discrete and _has_conditional_barrier(unit, kernel.signature):
+            options.append("-cl-opt-disable")
         try:
             program = cl.Program(self._context, source).build(options)
             entry = cl.Kernel(program, target.ENTRY)
@@ -328,6 +331,19 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             return 0.0
         began = max(end.first.profile.queued, start.last.profile.end if start.last else 0)
         return float(max(end.last.profile.end - began, 0)) * 1e-9
+
+
+def _has_conditional_barrier(unit: Unit, signature: Signature) -> bool:
+    """Whether a branch or a loop decides how often one is met. PoCL's optimised code for those is often wrong."""
+    if "barriers" not in signature.features:
+        return False
+    name = f"@{signature.name}"
+    flow = ir.Flow(ir.parse(unit.ir, only=name).functions[name])
+    return any(
+        block in flow.loop_of or not flow.post_dominators.dominates(block, flow.order[0])
+        for block in flow.order
+        if any(builtin_name(each.callee) == "barrier" for each in flow.blocks[block].instructions)
+    )
 
 
 def _complete(command: Any) -> bool:

@@ -21,8 +21,10 @@ ENTRY = "abreast_entry"
 
 _FRAME = struct.Struct("=16Q")
 _WORK_ITEM_FUNCTIONS = frozenset(
-    ("get_global_id", "get_group_id", "get_global_size", "get_num_groups", "get_global_offset", "get_work_dim")
+    {"get_global_id", "get_group_id", "get_local_id", "get_work_dim"}
+    | {"get_global_size", "get_num_groups", "get_local_size", "get_global_offset"}
 )
+# The driver is only ever asked about a fixed dimension, since PoCL can't link a kernel that asks about a variable one.
 _PROLOGUE = """\
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -34,10 +36,16 @@ _PROLOGUE = """\
 #pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
 #endif
 #define __ABREAST_PICK(v, otherwise) (d == 0 ? (v).x : d == 1 ? (v).y : d == 2 ? (v).z : otherwise)
-size_t __abreast_get_global_id(ulong16 f, uint d) { return __ABREAST_PICK(f.s012, 0) + get_global_id(d); }
-size_t __abreast_get_group_id(ulong16 f, uint d) { return __ABREAST_PICK(f.s345, 0) + get_group_id(d); }
+#define __ABREAST_OF(ask, otherwise) __abreast_pick(ask(0), ask(1), ask(2), otherwise, d)
+size_t __abreast_pick(size_t x, size_t y, size_t z, size_t w, uint d) { return d < 2 ? d ? y : x : d == 2 ? z : w; }
+size_t __abreast_get_global_id(ulong16 f, uint d) { return __ABREAST_PICK(f.s012, 0) + __ABREAST_OF(get_global_id, 0); }
+size_t __abreast_get_group_id(ulong16 f, uint d) { return __ABREAST_PICK(f.s345, 0) + __ABREAST_OF(get_group_id, 0); }
+size_t __abreast_get_local_id(ulong16 f, uint d) { return __ABREAST_OF(get_local_id, 0); }
+size_t __abreast_get_local_size(ulong16 f, uint d) { return __ABREAST_OF(get_local_size, 1); }
 size_t __abreast_get_global_size(ulong16 f, uint d) { return __ABREAST_PICK(f.s678, 1); }
-size_t __abreast_get_num_groups(ulong16 f, uint d) { return d < 3 ? __ABREAST_PICK(f.s678, 1) / get_local_size(d) : 1; }
+size_t __abreast_get_num_groups(ulong16 f, uint d) {
+    return __abreast_get_global_size(f, d) / __abreast_get_local_size(f, d);
+}
 size_t __abreast_get_global_offset(ulong16 f, uint d) { return __ABREAST_PICK(f.s9ab, 0); }
 uint __abreast_get_work_dim(ulong16 f) { return f.sf; }
 """
