@@ -5,7 +5,7 @@ from math import erf
 
 import pytest
 
-from abreast.plan.simulator import Load, Model, Simulation
+from abreast.plan.simulator import Host, Load, Model, Simulation
 
 GPU = Model()
 TINY = Load(256, 1e-11)
@@ -184,3 +184,12 @@ def test_memory_stays_bounded_over_many_kinds():
     state = simulation.scheduler.state
     assert len(state.kinds) == len(state.lanes) == 1024
     assert not state.jobs and not state.turns
+
+
+@pytest.mark.parametrize("serial", [False, True])
+@pytest.mark.parametrize("models", [[Model.cpu(0.1)], [GPU], [Model.cpu(0.1)] * 2, [GPU, Model.cpu(0.1)]])
+def test_a_job_whose_chunks_each_move_a_whole_array_has_few(models, serial):
+    simulation = Simulation(models, Host(copy_rate=2e9))
+    scatter = lasting(0.01, 1 << 25, bytes_out=0, chunk_bytes=128 << 20, serial=serial)
+    first, second = (len(simulation.run(scatter).runs) for _ in range(2))
+    assert first <= 2 * len(models) and second <= len(models)

@@ -55,6 +55,8 @@ class Load:
     bytes_in: float = 4  # an item
     bytes_out: float = 4
     setup_bytes: int = 0
+    chunk_bytes: int = 0  # each way, for every chunk
+    serial: bool = False
     unit_items: int = 1
     cost: Callable[[float], float] = float
     verify: events.Verify = "sample"
@@ -134,19 +136,21 @@ class Simulation:
         job = next(self._numbers)
         outcome = self._jobs[job] = Outcome(load, self.now)
         unit_bytes = (load.bytes_in + load.bytes_out) * load.unit_items
-        most = max(1, int(self._host.chunk_bytes / unit_bytes)) if unit_bytes else load.items
+        most = (
+            max(1, int(max(self._host.chunk_bytes, 16 * load.chunk_bytes) / unit_bytes)) if unit_bytes else load.items
+        )
         work = events.Work(
             kind=kind,
             start=0,
             stop=ceil(load.items / load.unit_items),
             unit_items=load.unit_items,
             unit_bytes=unit_bytes,
-            chunk_bytes=0,
+            chunk_bytes=2 * load.chunk_bytes,
             setup_bytes=load.setup_bytes,
             least=1,
             most=dict.fromkeys(load.workers or range(len(self._devices)), most),
             fit=lambda start, stop: stop,
-            serial=False,
+            serial=load.serial,
             verify=load.verify,
         )
         self._unfinished += 1
@@ -244,7 +248,7 @@ class Simulation:
         outcome, device, host = self._jobs[run.job], self._devices[worker], self._host
         load, model = outcome.load, device.model
         items = (run.stop - run.start) * load.unit_items
-        bytes_in, bytes_out = items * load.bytes_in, items * load.bytes_out
+        bytes_in, bytes_out = (items * each + load.chunk_bytes for each in (load.bytes_in, load.bytes_out))
         setup = 0 if worker in outcome.loaded else load.setup_bytes
         outcome.loaded.add(worker)
         yield self._use(self._thread, host.chunk_seconds)
@@ -269,7 +273,7 @@ class Simulation:
 
     def _commit(self, run: events.Run) -> _Process:
         outcome = self._jobs[run.job]
-        nbytes = (run.stop - run.start) * outcome.load.unit_items * outcome.load.bytes_out
+        nbytes = (run.stop - run.start) * outcome.load.unit_items * outcome.load.bytes_out + outcome.load.chunk_bytes
         yield self._use(self._memory, nbytes / self._host.copy_rate)
         outcome.committed.append(run)
         self._send(events.Committed(run.attempt))

@@ -194,7 +194,7 @@ def _cut_share(state: State, job: Job, offer: Offer, division: Division, now: fl
     whole = units >= work.stop - work.start
     sample = units if whole else min(units, witnesses.sample_units(job))
     if work.verify == "sample" and (
-        (not whole and worker.id not in sampled)
+        (not whole and worker.id not in sampled and work.chunk_bytes < sizing.OVERLAP_BYTES)
         or witnesses.can_pay(worker, offer.speed.cost(sample * work.unit_items))
     ):
         sampled.add(worker.id)

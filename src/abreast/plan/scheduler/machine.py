@@ -183,19 +183,17 @@ def _measure(attempt: Attempt, event: Ran | Answered, now: float) -> float:
         seconds = max(seconds - event.setup_seconds, event.kernel_seconds)
     if attempt.telling:
         worker.credit += witnesses.SAMPLING_BUDGET * seconds * job.stands_for
-        items = (attempt.stop - attempt.start) * job.work.unit_items
-        job.lane.kind.learn(worker.traits, job.number, items, seconds, event.kernel_seconds)
+        work, units = job.work, attempt.stop - attempt.start
+        items = units * work.unit_items
+        bulk = work.chunk_bytes / (work.chunk_bytes + units * work.unit_bytes) if work.chunk_bytes else 0.0
+        job.lane.kind.learn(worker.traits, job.number, items, seconds, event.kernel_seconds, bulk)
         if job.parts and (part := job.parts.get(worker.id)):
-            part.speed = part.speed or Speed.of(worker.traits)
-            _follow(part.speed, attempt, items, seconds, event.kernel_seconds)
+            speed = part.speed = part.speed or Speed.of(worker.traits)
+            # The later a chunk is, the more of the past it wipes out, so a slowdown shows at once.
+            horizon = 2 * attempt.expected + speed.overhead
+            speed.add(items, seconds, event.kernel_seconds, bulk, horizon / (horizon + max(seconds, attempt.expected)))
+            speed.largest = max(speed.largest, job.lane.kind.speeds[worker.traits.device].largest)
     return seconds
-
-
-def _follow(speed: Speed, attempt: Attempt, items: int, seconds: float, kernel_seconds: float) -> None:
-    """The later a chunk is, the more of the past it wipes out, so a slowdown shows at once."""
-    horizon = 2 * attempt.expected + speed.overhead
-    speed.add(items, seconds, kernel_seconds, horizon / (horizon + max(seconds, attempt.expected)))
-    speed.largest = max(speed.largest, attempt.job.lane.kind.speeds[attempt.worker.traits.device].largest)
 
 
 _HANDLERS: dict[type, Callable[[State, Any, float], None]] = {

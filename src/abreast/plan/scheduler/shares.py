@@ -66,6 +66,9 @@ def divide(job: Job, offers: list[Offer], unmeasured: list[Worker]) -> Division:
     """Adds workers in the order in which they could finish anything, for as long as that ends the lane sooner."""
     work = job.work
     units = work.stop - job.next + (len(job.lane.jobs) - 1) * (work.stop - work.start)
+    if work.serial and offers:  # Only one can work at a time.
+        best = min(offers, key=lambda offer: offer.begins + units / offer.rate)
+        return Division([best], best.begins + units / best.rate, [best], [])
     taken: list[Offer] = []
     seconds, rate, head_start = inf, 0.0, 0.0
     for offer in sorted(offers, key=attrgetter("earliest")):
@@ -86,6 +89,10 @@ def choose_team(job: Job, offers: list[Offer]) -> Team | None:
     if not 0 < len(fed) < len(offers):
         return None
     hosted_share = 1 - sum(offer.rate for offer in fed) / sum(offer.rate for offer in offers)
-    contended = any(offer.speed.moving > offer.speed.compute for offer in fed)
+    # A kernel that reads host memory itself shows no time on transfers, so the rate of bytes counts too.
+    contended = any(
+        offer.speed.moving > offer.speed.compute or offer.rate * job.work.unit_bytes > offer.worker.traits.bandwidth / 4
+        for offer in fed
+    )
     staged = not any(offer.worker.id in job.work.direct for offer in offers if offer not in fed)
     return job.lane.trials.choose(hosted_share, contended, staged)

@@ -20,19 +20,21 @@ _ALONE = 0.95  # a worker that does more of a job than this has nobody to keep i
 _CPU_HANDICAP = 1000  # how much slower than a GPU a CPU is taken to be, until it is measured
 
 
-def turn_seconds(job: Job, traits: Traits) -> float:
+def fixed_seconds(job: Job, worker: Worker) -> float:
+    """What a chunk costs however small it is: much, where each moves a whole merged array."""
+    traits, speed = worker.traits, job.speed(worker)
+    return max(traits.overhead + job.work.chunk_bytes / traits.bandwidth, 0.0 if speed is None else speed.fixed)
+
+
+def turn_seconds(job: Job, worker: Worker) -> float:
     """The longest that a chunk should take. It is longer where the host could not keep up, or chunks cost much."""
-    return max(
-        TURN_SECONDS,
-        traits.overhead * max(50, 4 * len(job.most)),
-        20 * job.work.chunk_bytes / traits.bandwidth,
-    )
+    return max(TURN_SECONDS, worker.traits.overhead * max(50, 4 * len(job.most)), 20 * fixed_seconds(job, worker))
 
 
 def has_room(job: Job, worker: Worker) -> bool:
     """A second attempt hides the gap after the first. More are only for chunks so short that gaps would remain."""
     traits = worker.traits
-    return worker.heavy < traits.depth and (len(worker.queue) < 2 or worker.backlog < 1.5 * turn_seconds(job, traits))
+    return worker.heavy < traits.depth and (len(worker.queue) < 2 or worker.backlog < 1.5 * turn_seconds(job, worker))
 
 
 def is_early(job: Job, offer: Offer, division: Division) -> bool:
@@ -51,11 +53,12 @@ def probe_units(job: Job, worker: Worker, able: list[Worker]) -> int:
     """A chunk for a worker of unknown speed: enough to fill it, but too little to hold up the job."""
     work = job.work
     units = max(ceil(worker.traits.width / work.unit_items), work.least)
-    if len(able) > 1:
-        parts = 2 * len(able)
-        if worker.traits.hosted:
-            parts = _JOB_PARTS * len(able) if all(other.traits.hosted for other in able) else _CPU_HANDICAP
-        units = min(units, (work.stop - work.start) // parts)
+    if worker.traits.hosted and not all(other.traits.hosted for other in able):
+        units = min(units, (work.stop - work.start) // _CPU_HANDICAP)
+    elif len(able) > 1 and not work.serial:
+        units = min(units, (work.stop - work.start) // len(able) // (_JOB_PARTS if worker.traits.hosted else 2))
+    elif work.chunk_bytes >= OVERLAP_BYTES:  # There is nothing to balance, and a second chunk would cost dearly.
+        units = max(units, ceil(2 * work.chunk_bytes / max(work.unit_bytes, 1e-9)))
     return max(1, min(units, job.most[worker.id]))
 
 
@@ -66,16 +69,16 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     part = job.parts.get(worker.id)
     # The first chunks are short: nothing overlaps their upload, and the speed was measured on another job.
     ramp = 4 if part is None else 2 if part.chunks == 1 else 1
+    fixed = fixed_seconds(job, worker)
 
-    units = offer.rate * turn_seconds(job, traits) / ramp
+    units = offer.rate * turn_seconds(job, worker) / ramp
     if (fraction := division.usual_fraction(offer)) < _ALONE:
         behind = total * (len(job.lane.jobs) - 1)
         usual = fraction * min((left + behind) / _SHARE_PARTS, (total + behind) / _JOB_PARTS)
         slowest = min(offer.rate, offer.usual_rate, _pooled_rate(job, division))
-        fixed_units = slowest * (traits.overhead + work.chunk_bytes / traits.bandwidth)
         balanced = min(share / _SHARE_PARTS, usual)
         # The tail costs time in proportion to its chunks' size, and the host in proportion to their number.
-        units = min(units, max(balanced, fixed_units * max(4, len(division.offers))))
+        units = min(units, max(balanced, slowest * fixed * max(4, len(division.offers))))
     if work.unit_bytes and worker.id not in work.direct:
         units = min(units, _overlapping_units(job, traits, share, ramp))
 
@@ -89,14 +92,16 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     if left <= share + 1 and left < 1.5 * units:
         units = left
     grown = _GROWTH * max(offer.speed.largest, offer.speed.width) / work.unit_items
+    if work.chunk_bytes >= OVERLAP_BYTES:  # each step of growth would move them again
+        grown = max(grown, _GROWTH * fixed * offer.rate)
     return max(1, min(ceil(min(units, grown)), job.most[worker.id]))
 
 
 def _pooled_rate(job: Job, division: Division) -> float:
     """Units a second of all workers together. One that seems faster than this has only met cheap units."""
     speeds = [job.usual_speed(offer.worker) or offer.speed for offer in division.everyone]
-    seconds = sum(speed.seconds for speed in speeds) * job.work.unit_items
-    return len(speeds) * sum(speed.items for speed in speeds) / seconds if seconds else inf
+    seconds = sum(speed.seconds - speed.fixed * speed.chunks for speed in speeds) * job.work.unit_items
+    return len(speeds) * sum(speed.items for speed in speeds) / seconds if seconds > 0 else inf
 
 
 def _overlapping_units(job: Job, traits: Traits, share: float, ramp: int) -> float:

@@ -23,6 +23,7 @@ class Speed(Struct, gc=False):
     overhead: float
     seconds: float = 0.0
     kernel_seconds: float = 0.0
+    bulk_seconds: float = 0.0  # on bytes that every chunk moves, however small
     items: float = 0.0
     filled: float = 0.0  # items, with each chunk counted as at least `width`
     chunks: float = 0.0
@@ -45,10 +46,14 @@ class Speed(Struct, gc=False):
     def cost(self, items: int) -> float:
         return self.fixed + self.compute * (items if items > self.width else self.width) + self.moving * items
 
-    def add(self, items: int, seconds: float, kernel_seconds: float, keep: float) -> None:
-        """Counts a chunk, after fading all earlier ones to the fraction `keep`."""
+    def add(self, items: int, seconds: float, kernel_seconds: float, bulk: float, keep: float) -> None:
+        """Counts a chunk, after fading all earlier ones to the fraction `keep`.
+
+        `bulk` is the fraction of its bytes that any chunk would have moved.
+        """
         self.seconds = total = self.seconds * keep + seconds
         self.kernel_seconds = kernel = self.kernel_seconds * keep + kernel_seconds
+        self.bulk_seconds = self.bulk_seconds * keep + bulk * (seconds - kernel_seconds)
         self.items = self.items * keep + items
         self.filled = self.filled * keep + (items if items > self.width else self.width)
         self.chunks = chunks = self.chunks * keep + 1.0
@@ -58,6 +63,8 @@ class Speed(Struct, gc=False):
             kernel = total
         rest = total - kernel
         fixed = self.overhead * chunks
+        if fixed < self.bulk_seconds:
+            fixed = self.bulk_seconds
         if fixed > rest:
             fixed = rest
         self.fixed = fixed / chunks
@@ -72,7 +79,7 @@ class Kind(Struct, gc=False):
     sampled: set[int] = set()  # workers that have had a second opinion on it
     clock: float = 0.0  # seconds that all devices have worked on it
 
-    def learn(self, traits: Traits, job: int, items: int, seconds: float, kernel_seconds: float) -> None:
+    def learn(self, traits: Traits, job: int, items: int, seconds: float, kernel_seconds: float, bulk: float) -> None:
         """Fades between jobs only, so that uneven cost within one averages out."""
         speed = self.speeds.get(traits.device)
         keep = 1.0
@@ -86,7 +93,7 @@ class Kind(Struct, gc=False):
                     keep, speed.trust = 0.0, _FIRST_TRUST
                 elif speed.trust < _FULL_TRUST:
                     speed.trust *= 4
-        speed.add(items, seconds, kernel_seconds, keep)
+        speed.add(items, seconds, kernel_seconds, bulk, keep)
         if job > speed.job:
             speed.job = job
         self.clock = speed.seen = self.clock + seconds

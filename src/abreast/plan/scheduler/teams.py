@@ -41,22 +41,21 @@ class Trials(Struct):
         """
         self.jobs += 1
         futile = contended and staged
-        hosted_leads = hosted_share > (_CLEAR_LEAD if futile else 0.5)
-        major, minor = (Team.HOSTED, Team.FED) if hosted_leads else (Team.FED, Team.HOSTED)
-        minor_share = min(hosted_share, 1 - hosted_share)
+        major, minor = (Team.HOSTED, Team.FED) if hosted_share > 0.5 and not futile else (Team.FED, Team.HOSTED)
+        minor_share = hosted_share if minor is Team.HOSTED else 1 - hosted_share
         rival = None
         if contended:
             teams = [major, Team.ALL, minor] if minor_share > _CONTENDER else [major, Team.ALL]
-            if minor_share > _CONTENDER and (hosted_leads or not futile):
+            if minor_share > (_CLEAR_LEAD if futile else _CONTENDER):
                 rival = minor
-        elif minor_share > _CERTAIN:
-            return Team.ALL
         elif minor_share > _WORTHWHILE:
             teams, rival = [Team.ALL, major], major
         else:
             teams = [major, Team.ALL]
 
         team = min(teams, key=lambda other: self._pace(other) * (1 if other is teams[0] else _MARGIN))
+        if not contended and minor_share > _CERTAIN:
+            return team if Team.ALL in self.paces and self.jobs % _TRIAL_PERIOD else Team.ALL
         if self.jobs % _TRIAL_PERIOD == 0:
             team = min(teams, key=lambda other: self.tried.get(other, 0))
         elif rival is not None and self.jobs == _FIRST_TRIAL:
