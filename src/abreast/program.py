@@ -57,7 +57,7 @@ class Kernel:
     def binder(self) -> Binder:
         from abreast.plan.arguments import Binder
 
-        return Binder(self.signature, self.planner.written)
+        return Binder(self.signature, self.planner.written, self.planner.compared)
 
     def explain(
         self,

@@ -14,6 +14,9 @@ kernel void through(global int *out, global const int *same, global int *result)
     out[2 * i + 1] = i;
     result[i] = same[2 * i];
 }
+kernel void apart(global const int *a, global const int *b, global long *out) {
+    out[get_global_id(0)] = a == b ? -1 : b - a + a[get_global_id(0)];
+}
 kernel void weigh(Entry by, global Entry *entries) {
     global Entry *entry = entries + get_global_id(0);
     entry->weight = entry->weight * by.weight + entry->tag + entry->marks[by.marks[1]];
@@ -48,3 +51,11 @@ def test_byte_swapped_records(pool):
     pool.run(PROGRAM.weigh, (0, 0.5, (0, 1)), entries, global_size=300, max_chunk=64)
     assert np.array_equal(entries["weight"], np.arange(300) * 0.5 + 203)
     assert (entries["marks"] == (100, 200)).all()
+
+
+def test_a_kernel_can_tell_that_its_inputs_overlap(pair):
+    x, out = np.arange(1000, dtype=np.int32), np.zeros(900, np.int64)
+    pair.run(PROGRAM.apart, x, x[7:], out, global_size=900, max_chunk=100)
+    np.testing.assert_array_equal(out, 7 + x[:900])
+    pair.run(PROGRAM.apart, x, x, out, global_size=900, max_chunk=100)
+    assert (out == -1).all()

@@ -37,9 +37,13 @@ def declaration(signature: Signature) -> str:
 
 
 class Binder:
-    """Binds calls of one kernel. `written` holds the indices of the parameters that it may write through."""
+    """Binds calls of one kernel.
 
-    def __init__(self, signature: Signature, written: Collection[int]) -> None:
+    `written` holds the indices of the parameters that it may write through, and `compared` of those whose addresses it
+    may compare. No kernel can tell whether any others overlap, so they stay separate arrays.
+    """
+
+    def __init__(self, signature: Signature, written: Collection[int], compared: Collection[int] = ()) -> None:
         self._signature, self._written = signature, frozenset(written)
         self._converters = [self._converter(index, each) for index, each in enumerate(signature.parameters)]
         self._pointers = [i for i, each in enumerate(signature.parameters) if each.space in ("global", "constant")]
@@ -47,7 +51,7 @@ class Binder:
             (first, second)
             for first in self._pointers
             for second in self._pointers
-            if first < second and (first in self._written or second in self._written)
+            if first < second and (first in written or second in written or (first in compared and second in compared))
         ]
 
     def _converter(self, index: int, parameter: Parameter) -> Callable[[Any], Any]:
@@ -121,10 +125,11 @@ class Binder:
     def _cannot_alias(self, members: list[int], reason: str) -> ArgumentError:
         names = {index: self._signature.parameters[index].name for index in members}
         written = " and ".join(name for index, name in names.items() if index in self._written)
+        use = f"writes to {written}" if written else "compares their addresses"
         to_copy = names[min(members, key=lambda index: index in self._written)]
         return ArgumentError(
-            f"{self._signature.name}: {' and '.join(names.values())} overlap in memory and the kernel writes to "
-            f"{written}, but {reason}, so they can't be pointers into one array. Pass {to_copy}.copy()."
+            f"{self._signature.name}: {' and '.join(names.values())} overlap in memory and the kernel "
+            f"{use}, but {reason}, so they can't be pointers into one array. Pass {to_copy}.copy()."
         )
 
     def _wrong_count(self, args: Sequence[Any]) -> ArgumentError:

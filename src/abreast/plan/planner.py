@@ -88,6 +88,7 @@ class Planner:
         self._pointers = [index for index, each in enumerate(self.signature.parameters) if each.space != "private"]
         self._plans: dict[Hashable, Plan] = {}
         self.written = frozenset(p for each in self._accesses if each.site.writing for p in each.site.parameters)
+        self.compared = frozenset[int]().union(*self._anchors)  # the parameters whose addresses the kernel looks at
 
     def plan(self, call: Call, check_bounds: bool = True) -> Plan:
         """Raises `ArgumentError` for a local size that the kernel can't have, or an access that surely overruns.
