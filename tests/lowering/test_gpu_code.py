@@ -185,3 +185,13 @@ def test_null_pointers_in_every_address_space(tmp_path):
     assemble(built(source, "k").ptx.decode(), "sm_90", tmp_path)
     for target in ("ptx", "amdgcn"):
         abreast.Program(source).export(target, tmp_path / target)
+
+
+def test_a_module_in_a_reference_cycle_is_freed_safely():
+    script = """import gc
+from abreast.compiler.lowering import llvm
+for _ in range(20):
+    cycle = [llvm.parse("define void @f() { ret void }")]
+    cycle.append(cycle)
+    gc.collect()"""
+    subprocess.run([sys.executable, "-c", script], check=True)

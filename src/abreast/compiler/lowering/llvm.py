@@ -1,6 +1,7 @@
 """The few things that lowering and the targets ask of LLVM. It can abort, so this never runs in the user's process."""
 
 import re
+import weakref
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
@@ -24,16 +25,22 @@ def machine(triple: str, processor: str = "", features: str = "") -> Machine:
 def parse(text: str, context: Any = None) -> Module:
     """Modules that are to be linked must share a context."""
     try:
-        module = binding.parse_assembly(text, context or binding.create_context())
+        module = _outlived_by_context(binding.parse_assembly(text, context or binding.create_context()))
         module.verify()
     except RuntimeError as error:
         raise CompileError(f"abreast made invalid IR of this kernel, which is a bug in abreast: {error}") from None
     return module
 
 
+def _outlived_by_context(module: Module) -> Module:
+    """Python frees a cycle in any order, and LLVM crashes if a module's context goes before it."""
+    weakref.finalize(module, id, module._context).atexit = False
+    return module
+
+
 def link_bitcode(module: Module, bitcode: bytes) -> None:
     """Takes from a vendor's library only what the module calls."""
-    library = binding.parse_bitcode(bitcode, module._context)
+    library = _outlived_by_context(binding.parse_bitcode(bitcode, module._context))
     library.triple, library.data_layout = module.triple, module.data_layout
     for function in library.functions:
         if not function.is_declaration and function.linkage == binding.Linkage.external:
