@@ -75,6 +75,17 @@ def test_chunks_fit_a_quarter_of_the_data(body):
     assert min(block.width for each in planned.footprints(boxes[0]) for block in each.reads + each.writes) >= 4096
 
 
+@pytest.mark.parametrize("local", [None, 20])
+def test_a_flat_transpose_is_cut_at_the_ends_of_rows(local):
+    planned = plan(I + "b[i % w * n + i / w] = a[i];", 300 * 70, local, w=300, n=70, a=300 * 70, b=300 * 70)
+    partition = planned.partition(None, 30_000)
+    most = partition.most(1 << 40, 30_000)
+    boxes = list(chunks(partition, lambda: most))
+    assert len(boxes) <= 70 * 4 and max(hulls(planned, box) for box in boxes) <= 30_000
+    assert [box.start[0] for box in boxes[1:]] == [box.stop[0] for box in boxes[:-1]]
+    assert boxes[-1].stop[0] == 300 * 70
+
+
 def test_what_cannot_fit_is_refused_with_the_sizes():
     with pytest.raises(
         abreast.ArgumentError, match="the smallest chunk needs 4,004 bytes of memory, and there are 4,000"

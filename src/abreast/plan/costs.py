@@ -22,8 +22,9 @@ class Cost(NamedTuple):
 class Costs:
     """Prices chunks by making footprints for samples of them."""
 
-    def __init__(self, size: Triple, grain: Triple, patterns: Sequence[Pattern]) -> None:
-        self.size, self.grain, self.patterns = size, grain, patterns
+    def __init__(self, size: Triple, grain: Triple, patterns: Sequence[Pattern], row: int = 0) -> None:
+        """No chunk passes a multiple of `row` in dimension 0, if that is given."""
+        self.size, self.grain, self.patterns, self.row = size, grain, patterns, row
         self.counts = triple([-(-size[d] // grain[d]) for d in range(3)])
         self._footprints: dict[Box, list[Footprint]] = {}
 
@@ -53,6 +54,12 @@ class Costs:
     def setup_bytes(self) -> int:
         whole = self._sample(self.size, self.middle)
         return sum(regions.nbytes(each.reads) for each, once in zip(whole, self.everywhere, strict=True) if once)
+
+    def within_rows(self) -> "list[Costs]":
+        """For each length of row that the kernel folds dimension 0 into, the costs of chunks that keep to one."""
+        rows = {digit.weight for each in self.patterns for digit in each.numbering.digits if digit.dimension == 0}
+        fitting = sorted(row for row in rows if row > self.grain[0] and row % self.grain[0] == 0)
+        return [Costs(self.size, self.grain, self.patterns, row) for row in fitting]
 
     @property
     def middle(self) -> Triple:
@@ -106,6 +113,8 @@ class Costs:
             max(0, min(around[d] - shape[d] // 2, self.size[d] - shape[d])) // self.grain[d] * self.grain[d]
             for d in range(3)
         ]
+        if shape[0] <= self.row:
+            start[0] -= max(0, start[0] % self.row + shape[0] - self.row)
         box = Box(triple(start), triple([min(start[d] + shape[d], self.size[d]) for d in range(3)]))
         if (footprints := self._footprints.get(box)) is None:
             footprints = self._footprints[box] = [pattern.footprint(box) for pattern in self.patterns]

@@ -15,6 +15,7 @@ _ALIGNED_ITEMS = 256  # keeps chunks of a long dimension on whole vectors and ca
 _UNIT_ITEMS = 1 << 20
 _UNIT_BYTES = 4 << 20
 _GOOD_RUN_BYTES = 1024
+_ANY_BYTES = 1 << 62
 
 
 class Partition:
@@ -32,6 +33,9 @@ class Partition:
     def fit(self, start: int, stop: int) -> int:
         """The furthest stop, up to the one given, that makes a box from this start."""
         span = 1
+        if row := self._costs.row // self.tile[0]:
+            place = start % self._levels[0][1]
+            stop = min(stop, start + row - place % row, start + self._levels[0][1] - place)
         for _, count in self._levels:
             row = span * count
             if start % row or stop - start < row:
@@ -56,7 +60,7 @@ class Partition:
     def _search(self, moved_bytes: int, hull_bytes: int) -> int:
         whole = self._costs.typical(self._costs.size)
         if whole.moved <= moved_bytes and whole.hulls <= hull_bytes:
-            return self._most_units
+            return self.fit(0, self._most_units) if self._costs.row else self._most_units
         one, units, attempts = self._costs.worst(self.tile), self._most_units, 0
         while (units := self.fit(0, units)) > 1:
             cost, share = self._costs.worst(self._shape(units)), 1.0
@@ -100,7 +104,10 @@ def partition(kernel: str, costs: Costs, max_items: int | None, max_bytes: int |
     for d in reversed(costs.order):
         while prod(tile) > most_items and tile[d] > costs.grain[d]:
             tile[d] = _halved(tile[d], costs.grain[d])
-    return Partition(costs, triple(tile), triple([across, *(d for d in costs.order if d != across)]), max_items)
+    tiled = Partition(costs, triple(tile), triple([across, *(d for d in costs.order if d != across)]), max_items)
+    # With `i / width` in an address, a chunk that passes the end of a row may span a whole array.
+    rivals = [Partition(each, costs.grain, (0, 1, 2), max_items) for each in costs.within_rows()]
+    return max([tiled, *rivals], key=lambda each: each.unit_items * each.most(_ANY_BYTES, max_bytes))
 
 
 def _default_tile(costs: Costs, most_items: int) -> Triple:
