@@ -89,8 +89,11 @@ def settle(pool, count=2):
 
 
 def device_workers(client):
-    children = [child for pid in client.run(os.getpid).values() for child in psutil.Process(pid).children()]
-    return [child for child in children if child.status() != "zombie" and "abreast.worker" in child.cmdline()]
+    nodes = client.run(os.getpid).values()
+    processes = psutil.process_iter(["ppid", "cmdline"])  # which skips those that end meanwhile
+    return [
+        each for each in processes if each.info["ppid"] in nodes and "abreast.worker" in (each.info["cmdline"] or ())
+    ]
 
 
 def check_saxpy(pool, **keywords):
