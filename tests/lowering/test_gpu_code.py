@@ -1,5 +1,6 @@
 """What can be shown of GPU code with no GPU: that it assembles, and holds no more than it needs."""
 
+import gc
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 import abreast
 from abreast.compiler import clang, ir, sites
+from abreast.compiler.lowering import llvm
 from abreast.compiler.targets import amdgcn, grids, ptx
 from abreast.compiler.unit import Variant
 from abreast.errors import CompileError
@@ -187,11 +189,16 @@ def test_null_pointers_in_every_address_space(tmp_path):
         abreast.Program(source).export(target, tmp_path / target)
 
 
-def test_a_module_in_a_reference_cycle_is_freed_safely():
-    script = """import gc
-from abreast.compiler.lowering import llvm
-for _ in range(20):
-    cycle = [llvm.parse("define void @f() { ret void }")]
-    cycle.append(cycle)
-    gc.collect()"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_a_module_in_a_reference_cycle_is_freed_before_its_context():
+    closed = []
+
+    class Cycle:
+        def __init__(self, module):
+            self.module, self.itself = module, self
+
+        def __del__(self):
+            closed.append(self.module._context.closed)
+
+    Cycle(llvm.parse("define void @f() { ret void }"))
+    gc.collect()
+    assert closed == [False]

@@ -11,6 +11,7 @@ from abreast.plan.call import Call
 
 MAX_GROUP_ITEMS = 8192
 _DEFAULT_ITEMS = 256
+_DEEPEST = 64  # that CUDA's blocks can be
 _DEFAULT_ROW = (
     64  # of a free group in two or three dimensions: wide for coalesced access, yet tall enough to share rows
 )
@@ -56,8 +57,8 @@ def _required(signature: Signature, required: Triple, call: Call) -> Triple:
 
 def _dividing(sizes: Triple) -> Triple:
     local: list[int] = []
-    for size in sizes:
-        most = min(_DEFAULT_ITEMS // prod(local), size)
+    for size, limit in zip(sizes, (_DEFAULT_ITEMS, _DEFAULT_ITEMS, _DEEPEST), strict=True):
+        most = min(_DEFAULT_ITEMS // prod(local), size, limit)
         local.append(next((divisor for divisor in range(most, 0, -1) if size % divisor == 0), 1))
     return _triple(local, 1)
 
@@ -66,7 +67,7 @@ def _free(sizes: Triple) -> Triple:
     width, height, depth = (max(size, 1) for size in sizes)
     x = min(width, max(_DEFAULT_ROW, _DEFAULT_ITEMS // (height * depth)))
     y = min(height, _DEFAULT_ITEMS // x)
-    return x, y, min(depth, _DEFAULT_ITEMS // (x * y), 64)  # CUDA's blocks are at most 64 deep
+    return x, y, min(depth, _DEFAULT_ITEMS // (x * y), _DEEPEST)
 
 
 def _check_local_memory(signature: Signature, call: Call) -> None:
