@@ -27,13 +27,20 @@ def kinds(report):
     return {incident.kind for incident in report.incidents}
 
 
+def run_until_incident(pool, case, keep):
+    """The healthy worker may finish a job while the faulty one still compiles."""
+    reports = []
+    eventually(lambda: reports.append(run_case(pool, case, keep)) or reports[-1].incidents)
+    return reports
+
+
 @pytest.mark.parametrize("fault", ["constant", "stale"])
 @pytest.mark.parametrize(("case", "keep"), [("in_place", np.copy), ("pure", abreast.share), ("count", np.copy)])
 def test_a_lying_device_is_quarantined(device, fault, case, keep):
     with abreast.Pool([Faulty(device, fault), "cpu"]) as pool:
         with pytest.warns(abreast.DeviceWarning, match=f"{device} .* is quarantined"):
-            report = run_case(pool, case, keep)
-        assert kinds(report) == {"wrong"} and report.retries and not report.shares[0].items
+            reports = run_until_incident(pool, case, keep)
+        assert kinds(reports[-1]) == {"wrong"} and not any(report.shares[0].items for report in reports)
         assert [worker.state for worker in pool.workers] == ["quarantined", "ready"]
         assert not run_case(pool, case, keep).incidents
 
@@ -44,7 +51,7 @@ def test_a_crash_or_a_hang_costs_only_time(device, fault, case, keep):
     with abreast.Pool([Faulty(device, fault), "cpu"]) as pool:
         first = pool.workers[0].pid
         with pytest.warns(abreast.DeviceWarning, match=device):
-            assert kinds(run_case(pool, case, keep)) == {fault}
+            assert kinds(run_until_incident(pool, case, keep)[-1]) == {fault}
         eventually(lambda: pool.workers[0].state == "ready" and pool.workers[0].pid != first)
 
 

@@ -257,7 +257,7 @@ class Process:
         waits_for_core_or_disk, waits_for_driver = fields[0] in b"RD", fields[0] == b"S" and not self.opened.done
         if self._cpu_ticks > before or waits_for_core_or_disk or waits_for_driver:
             self._ran = now
-        if self._cpu_ticks > before and self._may_compile_in_launch(now):
+        if self._cpu_ticks > before + 1 and self._may_compile_in_launch(now):  # Mere polling earns the odd tick.
             self._compiling_until = now + 4 * _WATCH_SECONDS
 
     def _may_compile_in_launch(self, now: float) -> bool:
