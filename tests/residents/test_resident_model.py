@@ -7,6 +7,7 @@ import signal
 
 import numpy as np
 import pytest
+from runtime_kernels import eventually
 
 import abreast
 from abreast.runtime.residents import orders, sampler
@@ -87,8 +88,7 @@ def run_program(seed, steps, device="cpu"):
                 pairs[0] = make()
             elif action == "stop" and isinstance(y, abreast.Resident):
                 job = pool.submit(kernels.endless, x, y, 1, global_size=N)
-                while jobs:
-                    jobs.pop().result()
+                eventually(job.running)
                 job.stop()
                 assert isinstance(job.exception(), abreast.JobStopped)
             elif action == "kill" and (worker := chance.choice(pool.workers)).state == "ready":
