@@ -150,6 +150,9 @@ SPIRV_BODIES = [
     "o[i] = convert_int_sat(a[i]) ^ convert_ulong_sat((int)a[i]) >> 8;",
     "vstore4(as_uint4(ldexp(convert_float4(vload4(i, a) & 255), i)), i, o);",
     "local uint t[16]; event_t e = async_work_group_copy(t, a, 16, 0); wait_group_events(1, &e);o[i] = vload2(0, t).y;",
+    "local uint t[16]; event_t e = async_work_group_copy(t, a, 16, 0); wait_group_events(1, &e);"
+    "e = async_work_group_strided_copy(o, t, 16, 2, 0); wait_group_events(1, &e);",
+    "o[i] = __builtin_bitreverse32(a[i]) ^ __builtin_bitreverse8(a[i]);",
     "local uint t[2]; t[0] = 0; barrier(CLK_LOCAL_MEM_FENCE); atomic_add(t, a[i]);"
     "barrier(CLK_LOCAL_MEM_FENCE); o[i] = *t;",
     "int t[16] = {0}; t[a[i] & 15] = s.c; o[i] = t[i] + s.d;",

@@ -202,3 +202,11 @@ def test_a_module_in_a_reference_cycle_is_freed_before_its_context():
     Cycle(llvm.parse("define void @f() { ret void }"))
     gc.collect()
     assert closed == [False]
+
+
+@pytest.mark.parametrize("target", ["ptx", "amdgcn"])
+def test_a_table_of_strings(target, tmp_path):
+    source = """constant char *constant names[] = {"one", "three"};
+    kernel void k(global char *x) { x[0] = names[x[1]][x[2]]; }"""
+    abreast.Program(source).export(target, tmp_path / "k")
+    assert "names" in (tmp_path / "k").read_text()

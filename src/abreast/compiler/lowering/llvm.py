@@ -19,7 +19,9 @@ def machine(triple: str, processor: str = "", features: str = "") -> Machine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(processor, features, opt=3, reloc="pic", codemodel="default")
+    # In a smaller model LLVM makes tables of pointers relative, and aborts on those in AMD's address spaces.
+    model = "large" if triple.startswith("amdgcn") else "default"
+    return target.create_target_machine(processor, features, opt=3, reloc="pic", codemodel=model)
 
 
 def parse(text: str, context: Any = None) -> Module:

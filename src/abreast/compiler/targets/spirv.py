@@ -15,6 +15,8 @@ DEFAULT_ARCH = "1.2"  # the newest that the OpenCL specification asks of any dri
 _INTEGER_BITS = (1, 8, 16, 32, 64)
 _UNSIGNED_OPERATIONS = ("zext", "trunc", "add", "sub", "mul", "udiv", "urem", "shl", "lshr", "and", "or", "xor")
 _FLOATS = ("half", "float", "double")
+_EVENT = 'target("spirv.Event")'
+_NULL_EVENT = f"{_EVENT} zeroinitializer"
 
 
 def export(unit: Unit, arch: str | None = None) -> bytes:
@@ -29,6 +31,7 @@ def export(unit: Unit, arch: str | None = None) -> bytes:
         editor = Editor(module, kernel, "%spirv")
         editor.rewrite(partial(_repair, editor))
         editor.rewrite(partial(_spread_condition, editor))
+        _share_null_event(editor)
     arguments = ["-triple", f"spirv64v{arch}", "-x", "ir", "-O0", "-emit-obj", "-w"]
     binary = clang.run(arguments, str(module).encode())
     _validate(binary)
@@ -42,6 +45,9 @@ def _repair(editor: Editor, instruction: ir.Instruction) -> bool:
         raise CompileError(f"{editor.module.place(instruction)}: an exported kernel cannot call printf")
     if any(map(_is_odd, [instruction.type, *(operand.type for operand in operands)])):
         _widen_integers(editor, instruction)
+        return True
+    if instruction.callee.startswith("@llvm.bitreverse."):
+        _reverse_bits(editor, instruction)
         return True
     overload = builtins.demangle(instruction.callee[1:])
     if overload is None:
@@ -66,6 +72,18 @@ def _spread_condition(editor: Editor, instruction: ir.Instruction) -> None:
     """Before version 1.4, a choice between vectors needs a vector of conditions."""
     if instruction.opcode == "select":
         instruction.operands[0] = _spread(editor, instruction.operands[0], instruction.type)
+
+
+def _share_null_event(editor: Editor) -> None:
+    """LLVM garbles the constant if two copies name it, so they get it from a variable."""
+    users = [each for each in editor.function.instructions() if _NULL_EVENT in map(str, each.operands)]
+    if len(users) > 1:
+        slot = editor.value(f"alloca {_EVENT}")
+        editor.do(f"store {_NULL_EVENT}, {slot}")
+        null = editor.value(f"load {_EVENT}, {slot}")
+        editor.prepend()
+        for user in users:
+            user.operands = [null if str(each) == _NULL_EVENT else each for each in user.operands]
 
 
 def _is_odd(type: ir.Type) -> bool:
@@ -123,6 +141,18 @@ def _convert(editor: Editor, call: ir.Instruction, overload: builtins.Overload) 
         value = _resize(editor, value, call.type, "sext" if least else "zext")
     editor.alias(call.name, value)
     return True
+
+
+def _reverse_bits(editor: Editor, call: ir.Instruction) -> None:
+    """The optimiser recognises a reversal, as in an FFT, but OpenCL's SPIR-V has no instruction for one."""
+    make, value, bits = editor.value, call.operands[0], call.type.scalar.bits
+    for width in (1 << power for power in range(bits.bit_length() - 1)):
+        ones = ((1 << bits) - 1) // ((1 << width) + 1)  # every other run of `width` bits
+        mask, shift = (_spread(editor, ir.integer(call.type.scalar, each), call.type).text for each in (ones, width))
+        raised = make(f"shl {make(f'and {value}, {mask}')}, {shift}")
+        lowered = make(f"and {make(f'lshr {value}, {shift}')}, {mask}")
+        value = make(f"or {raised}, {lowered.text}")
+    editor.alias(call.name, value)
 
 
 def _test_sign_bits(editor: Editor, call: ir.Instruction, operation: str) -> None:
