@@ -80,8 +80,8 @@ def efficiency() -> None:
 
 def _measure(run: Callable[..., None]) -> tuple[float, float]:
     """Seconds on both nodes, and efficiency against each node's own speed on a quarter of the work."""
-    run(10)
-    rounds = int(2000 * JOB_SECONDS / timed(partial(run, 2000)))
+    run(4000)  # compiles
+    rounds = int(4000 * JOB_SECONDS / timed(partial(run, 4000)))
     alone = [4 * timed(partial(run, rounds // 4, node)) for node in "01"]
     together = timed(partial(run, rounds))
     return together, 1 / sum(1 / seconds for seconds in alone) / together
