@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from time import monotonic
@@ -160,7 +160,7 @@ class LocalCrew:
         job, run = attempt.job, attempt.run
         recipe = job.recipe
         if station.process.unmappable and any(each in station.process.unmappable for each in job.segments):
-            recipe = replace(recipe, kinds=("plain",) * len(recipe.kinds), _layouts={})
+            recipe = recipe.all_staged()
         layout = recipe.layout(run.start, run.stop, station, run.scratch or compared, compared)
         trip = Trip(station, job, layout, Share(worker.device) if as_witness else job.report.shares[worker.index])
         try:

@@ -21,6 +21,8 @@ from concurrent.futures import Future
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from abreast.spinning import Spinner
+
 T = TypeVar("T")
 
 # After this long a wake-up is a small part of the job. The borrower spins, so it needs a core to spare.
@@ -107,6 +109,7 @@ class Loop:
         self._turn = threading.Lock()
         self._stopped = False
         self._parked_until = 0.0
+        self._spinner = Spinner()
 
         # A file object, so that a late `post` fails cleanly and can't write to a reused descriptor.
         self._bell = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", buffering=0)  # noqa: SIM115
@@ -205,8 +208,8 @@ class Loop:
             while not finished() and monotonic() < deadline:
                 if (events := self._sources.poll(0)) or self._inbox:
                     self._step(events)
-                else:
-                    os.sched_yield()  # The worker may need this very core.
+                elif not self._spinner.spin():
+                    self._step(self._sources.poll(_LOAN_SECONDS))
         finally:
             self._park.modify(self._sources, select.EPOLLIN)
             if self._inbox or self.ready or (self._timers and self._timers[0][0] < self._parked_until):

@@ -82,7 +82,7 @@ class Hearing:
         own = self._start(self._worker, True)
         either: Promise[None] = Promise(self._engine.loop)
         own.then(lambda: either.keep(None))
-        opinion.then(lambda: opinion.error or either.keep(None))
+        opinion.then(lambda: None if opinion.error else either.keep(None))
         await either
         if not own.done:
             return opinion

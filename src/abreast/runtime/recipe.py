@@ -102,6 +102,10 @@ class Recipe:
             layout = self._layouts[key] = lay_out(self.plan, box, self.kinds, terms)
         return layout
 
+    def all_staged(self) -> Recipe:
+        """For a worker that can't map the shared arrays."""
+        return replace(self, kinds=tuple("plain" for _ in self.kinds), _layouts={})
+
     def confined_to(self, box: Box) -> Recipe:
         """For a job of one chunk."""
         work = structs.replace(self.work, stop=1, most=dict.fromkeys(self.work.most, 1), fit=lambda start, stop: stop)

@@ -1,31 +1,32 @@
 """How a worker waits. A driver's own waits burn a core or are slow to wake, so it polls, ever more rarely."""
 
-from os import sched_yield
 from select import select
 from time import monotonic
 from typing import NoReturn
 
 from abreast.channel import Channel
 from abreast.protocol import Batch
+from abreast.spinning import Spinner
 from abreast.worker.engine import Engine
 
 SPIN_SECONDS = 400e-6  # longer than the runtime takes to turn one small launch's answer into the next launch
 LATENESS = 0.02  # a sleep's share of the time since anything last happened
-LONGEST_SLEEP_SECONDS = 0.02
+SHORTEST_SLEEP_SECONDS, LONGEST_SLEEP_SECONDS = 20e-6, 0.02
 LINGER_SECONDS = 2.0  # how long an idle worker keeps its spare buffers
 
 
 def serve(engine: Engine, channel: Channel[Batch], batches: list[Batch]) -> NoReturn:
     """Runs until the channel raises `EOFError`."""
     connection = [channel.socket]
-    active = monotonic()
+    active, spinner = monotonic(), Spinner()
     while True:
         if (batches or engine.busy) and engine.advance(batches):
             active = monotonic()
         unsent = [] if channel.flush() else connection
         quiet = monotonic() - active
         if quiet < SPIN_SECONDS:
-            sched_yield()
+            if not spinner.spin():
+                select(connection, unsent, [], SHORTEST_SLEEP_SECONDS if engine.busy else SPIN_SECONDS)
         elif engine.busy:
             select(connection, unsent, [], min(quiet * LATENESS, LONGEST_SLEEP_SECONDS))
         else:
