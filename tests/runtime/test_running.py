@@ -126,3 +126,13 @@ def test_bad_keywords_are_refused_before_anything_is_written(pools, keywords, me
 def test_a_program_is_not_a_kernel(pools):
     with pytest.raises(abreast.ArgumentError, match="must be a kernel"):
         pools("cpu").run(program, global_size=1)
+
+
+def test_a_warm_ring_serves_a_large_job_without_growing():
+    with abreast.Pool("cpu") as pool:
+        worker = pool.workers[0]
+        station = worker.station
+        station.loop.call(station.warm_up(worker.depth + 3)).result()
+        x, y = np.ones((2, 1 << 25), np.float32)
+        pool.run(program.saxpy, 2, x, y, global_size=x.size, verify="off")
+        assert (y == 3).all() and station.ring.full_slots == worker.depth + 3

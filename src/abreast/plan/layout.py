@@ -18,6 +18,7 @@ from abreast.plan.planner import Plan
 
 ALIGNMENT = 128  # That of double16. An array's first byte keeps it wherever the array goes.
 SLOT_HEADER = ALIGNMENT  # The check's question and answer.
+CHUNK_BYTES = 36 << 20  # Enough to dwarf a chunk's fixed cost, and little enough that the pipeline fills quickly.
 STREAM_BYTES = 64 << 20  # Past this a footprint streams.
 WHOLE_COMMIT_BYTES = 256 << 20  # But up to this, bytes that can't be computed twice come home before any is committed.
 LIGHT_BYTES = 256 << 10

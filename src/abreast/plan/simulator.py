@@ -14,6 +14,7 @@ from math import ceil, inf
 from random import Random
 
 from abreast.plan import events
+from abreast.plan.layout import CHUNK_BYTES
 from abreast.plan.scheduler import Scheduler
 
 _TICK_SECONDS = 0.02
@@ -43,7 +44,7 @@ class Model:
 class Host:
     copy_rate: float = 40e9  # bytes a second, shared by all copies and by kernels on the CPU
     chunk_seconds: float = 150e-6  # of the runtime's thread, beside the scheduler's own cost
-    chunk_bytes: int = 48 << 20  # the most that it stages for one chunk
+    chunk_bytes: int = CHUNK_BYTES  # the most that it stages for one chunk
 
 
 @dataclass(frozen=True)

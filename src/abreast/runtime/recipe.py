@@ -17,13 +17,12 @@ from abreast.plan import regions
 from abreast.plan.arguments import Binder
 from abreast.plan.call import Call
 from abreast.plan.events import Verify, Work
-from abreast.plan.layout import LIGHT_BYTES, STREAM_BYTES, Kind, Layout, Terms, lay_out
+from abreast.plan.layout import CHUNK_BYTES, LIGHT_BYTES, STREAM_BYTES, Kind, Layout, Terms, lay_out
 from abreast.plan.partition import Partition
 from abreast.plan.planner import Plan, Planner
 from abreast.protocol import Limits
 from abreast.runtime.process import Code
 
-CHUNK_BYTES = 48 << 20  # Enough to dwarf a chunk's fixed cost, and little enough that the pipeline fills quickly.
 _DIRECT_CHUNK_BYTES = 768 << 20  # Such a chunk needs a slot only if it has to be raced.
 _MOST_LAYOUTS = 64
 _FEATURE_NAMES = {"doubles": "double precision", "atomics64": "64-bit atomics"}

@@ -10,13 +10,13 @@ import numpy as np
 
 from abreast.geometry import Block
 from abreast.plan.arrays import Bytes
-from abreast.plan.layout import LIGHT_BYTES, Parcel, cut
+from abreast.plan.layout import CHUNK_BYTES, LIGHT_BYTES, Parcel, cut
 from abreast.runtime.loop import Loop, Promise
 from abreast.runtime.segments import Segment
 from abreast.runtime.threads import Chore, Threads
 
 _SMALLEST_SLOT = 64 << 10
-_FINE_SIZES_FROM = 64 << 20
+FULL_SLOT = CHUNK_BYTES + LIGHT_BYTES
 _MOST_RING_BYTES = 768 << 20
 _INLINE_BYTES = 2 << 20  # Copied sooner than a thread wakes.
 # Threads take the GIL one by one, each after a wake-up, in about the time that it takes to copy this much. So n pieces
@@ -48,15 +48,22 @@ class Ring:
     def __init__(self) -> None:
         self._free: dict[int, list[Slot]] = {}  # by size, ascending
         self._bytes = 0
+        self.full_slots = 0  # that have ever been made
 
     def take(self, nbytes: int) -> Slot:
         largest = LIGHT_BYTES if nbytes <= LIGHT_BYTES else _MOST_RING_BYTES  # A shuttle keeps its slot.
         for size, slots in self._free.items():
             if slots and nbytes <= size <= largest:
                 return slots.pop()
+        return self.make(nbytes)
+
+    def make(self, nbytes: int) -> Slot:
         size = max(_SMALLEST_SLOT, 1 << (nbytes - 1).bit_length())
-        if size > _FINE_SIZES_FROM:
+        if nbytes > FULL_SLOT:
             size = -(-nbytes // (size >> 3)) * (size >> 3)
+        elif size > FULL_SLOT // 4:  # Chunks grow as a job goes on.
+            size = FULL_SLOT
+        self.full_slots += size == FULL_SLOT
         self._shrink_to(_MOST_RING_BYTES - size)
         self._free = dict(sorted({size: [], **self._free}.items()))
         slot = Slot(size)

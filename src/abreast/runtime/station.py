@@ -14,12 +14,13 @@ from abreast.protocol import Copy, Step
 from abreast.report import Activity, Incident, Span
 from abreast.runtime.loop import Promise, gather
 from abreast.runtime.process import Process
-from abreast.runtime.ring import Copier, Move, Ring, Slot
+from abreast.runtime.ring import FULL_SLOT, Copier, Move, Ring, Slot
 from abreast.runtime.room import Room
 from abreast.runtime.segments import MARGIN, Segment, segment_of
 
 _STREAM_PIECE_BYTES = 16 << 20
 _STREAM_LANES = 8
+_WARM_UP_SECONDS = 0.03
 _DEVICE_MEMORY_SHARE = 0.9  # The driver and the kernels' stacks need the rest.
 
 
@@ -72,6 +73,15 @@ class Station:
         self.parked_count = 0
         process.ended.then(self.parked.clear)
         process.ended.then(self.ring.clear)
+
+    async def warm_up(self, slots: int) -> None:
+        """Has the worker touch and pin its ring in idle moments, which would otherwise slow the first large job."""
+        while self.process.alive and self.ring.full_slots < slots:
+            if not self.process.pending and not self.room.guests:
+                slot = self.ring.make(FULL_SLOT)
+                self.process.map(slot.segment)
+                self.ring.give_back(slot)
+            await self.loop.sleep(_WARM_UP_SECONDS)
 
     def next_ordinal(self, job: int) -> int:
         ordinal = self.ordinals.get(job, 0)

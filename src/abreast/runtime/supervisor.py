@@ -154,6 +154,8 @@ class Worker:
             traits = events.Traits(self.index, self.model, process.limits.width, self.depth, self.hosted)
             self._engine.tell(events.Joined(self.index, traits))
             self.started.keep(None)
+            if not self.hosted:
+                self._engine.loop.spawn(station.warm_up(self.depth))
         else:
             process.kill(None, "was ended")
         await process.ended
