@@ -1,46 +1,29 @@
-"""A machine's workers as the engine's crew: runs each attempt, and works out whose fault it is when one fails."""
+"""A machine's workers as the engine's crew: runs each attempt, up to a checked result."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from time import monotonic
 
-from abreast.errors import ArgumentError, CompileError, DeviceError, KernelError
-from abreast.plan import events
-from abreast.plan.audit import Deaths
-from abreast.protocol import Done, Failure, Setup
+from abreast.protocol import Done, Setup
 from abreast.report import Incident, Share, Span
 from abreast.runtime import checks
 from abreast.runtime.engine import Engine
-from abreast.runtime.evidence import Evidence, Scene
 from abreast.runtime.express import Express
 from abreast.runtime.faults import kernel_error
+from abreast.runtime.inquest import Inquest
 from abreast.runtime.job import Attempt, JobState, Retry
 from abreast.runtime.loop import Promise, gather
 from abreast.runtime.opinions import Hearing
-from abreast.runtime.process import Lost, Process, Refused, Reply
+from abreast.runtime.process import Lost, Reply
 from abreast.runtime.ring import Copier
 from abreast.runtime.station import Station
 from abreast.runtime.supervisor import Worker
 from abreast.runtime.trip import Trip
 
-_MOST_SETBACKS = 3  # of one kind on one worker, before it sits the job out
 _UNDERSTUDY_SECONDS = 1.0
 _STRAGGLER_SECONDS = 30.0
-
-
-@dataclass(slots=True)
-class _Dossier:
-    """What has gone wrong in one job."""
-
-    deaths: Deaths = field(default_factory=Deaths)
-    setbacks: Counter[tuple[int, str]] = field(default_factory=Counter)
-    excuses: dict[int, Failure] = field(default_factory=dict)
-    scenes: dict[Attempt, Scene] = field(default_factory=dict)
-    mourned: set[Process] = field(default_factory=set)
 
 
 class LocalCrew:
@@ -51,7 +34,7 @@ class LocalCrew:
         engine.shortcut = self.express.take
         self.opened = 0  # how many workers have got through their first start
         self._engine = engine
-        self._dossiers: dict[int, _Dossier] = {}
+        self._inquest = Inquest(engine, self.workers)
 
     async def start(self) -> list[Incident]:
         """Waits for every worker to be ready or to give up, but not long for a straggler, which joins later."""
@@ -87,15 +70,14 @@ class LocalCrew:
             await self._follow(attempt, worker, adopted, reply, alone=False, fresh=False)
             return adopted
         for rival in attempt.rivals() if run.overdue else ():
-            if rival.trip is not None:  # It may prove to hang, but only after a commit has changed its inputs.
-                self._dossier(job).scenes[rival] = Scene.of(rival.trip)
+            self._inquest.note_overdue(rival)
             if rival.run.worker == run.worker and not rival.with_witness:
                 # With no other device, only a second process tells a hang from honest work, which it slows down.
                 seconds = _UNDERSTUDY_SECONDS + (monotonic() - job.report.started) / 10
                 if trip := await self._in_new_process(attempt, worker, seconds):
                     return trip
                 raise Retry
-        needs_fresh_worker = job.id in self._dossiers and self._dossiers[job.id].deaths.count(run.start, run.stop) > 1
+        needs_fresh_worker = self._inquest.deaths(attempt) > 1
         if needs_fresh_worker and (trip := await self._in_new_process(attempt, worker, inf)):
             return trip
         if run.witness is None:
@@ -131,9 +113,7 @@ class LocalCrew:
                     process.kill(None, f"was ended to stop {job.report.kernel}")
 
     def forget(self, job: JobState) -> None:
-        if (dossier := self._dossiers.pop(job.id, None)) and job.error is None and job.report.incidents:
-            for scene in dossier.scenes.values():
-                scene.add_accepted(job)
+        self._inquest.close(job)
         for worker in self.workers:
             if station := worker.station:
                 station.ordinals.pop(job.id, None)
@@ -141,15 +121,7 @@ class LocalCrew:
                     station.room.forget(job.id)
 
     def explain_stranding(self, job: JobState) -> Exception:
-        excuses, lines = self._dossier(job).excuses, []
-        for index in job.recipe.work.most:
-            worker = self.workers[index]
-            lines.append(f"{worker.device}: {excuses[index].message}" if index in excuses else str(worker.problem))
-        story = f"{job.report.kernel}: no trusted device is left that can run it." + "".join(f"\n  {x}" for x in lines)
-        kinds = {excuse.kind for excuse in excuses.values()} if len(excuses) == len(lines) else set()
-        if kinds == {"compile"}:
-            return CompileError(story)
-        return ArgumentError(story) if kinds == {"resources"} and not job.changed else DeviceError(story)
+        return self._inquest.explain_stranding(job)
 
     async def _travel(
         self, attempt: Attempt, station: Station | None, worker: Worker, *, compared: bool, as_witness: bool = False
@@ -168,14 +140,14 @@ class LocalCrew:
             while station.gate is not None:
                 await station.gate
         except Exception as error:
-            raise self._give_up(attempt, worker, trip, error) from None
-        alone = job.id in self._dossiers and self._dossiers[job.id].deaths.count(run.start, run.stop) > 0
+            raise self._inquest.give_up(attempt, worker, trip, error) from None
+        alone = self._inquest.deaths(attempt) > 0
         try:
             if alone:
                 station.gate = Promise(station.loop)
                 await station.process.drained()
             if attempt.moot or not station.process.alive:
-                raise self._give_up(attempt, worker, trip, Retry())
+                raise self._inquest.give_up(attempt, worker, trip, Retry())
             ordinal = station.next_ordinal(job.id)
             await self._follow(attempt, worker, trip, trip.send(ordinal), alone, fresh=ordinal == 0)
         finally:
@@ -202,27 +174,11 @@ class LocalCrew:
             await self.accept(worker, trip, await reply)
         except Exception as error:
             if isinstance(error, Lost):
-                error = self._after_loss(attempt, worker, trip, alone, fresh)
-            raise self._give_up(attempt, worker, trip, error) from None
+                error = self._inquest.after_loss(attempt, worker, trip, alone, fresh)
+            raise self._inquest.give_up(attempt, worker, trip, error) from None
         finally:
             attempt.busy -= 1
             station.slow_launches -= slow
-
-    def _give_up(self, attempt: Attempt, worker: Worker, trip: Trip, error: Exception) -> Exception:
-        """Releases a trip that has no result, and says what becomes of its attempt."""
-        job, station = attempt.job, trip.station
-        trip.release()
-        if station.incident is not None:
-            self._engine.claim(job, station.incident)
-        if isinstance(error, Refused):
-            return self._after_refusal(attempt, worker, error.failure)
-        if not isinstance(error, Lost):
-            return error
-        process, mourned = station.process, self._dossier(job).mourned
-        if process.incident == "crash" and not trip.loaded and not attempt.moot and process not in mourned:
-            mourned.add(process)
-            self._setback(job, worker, Failure("compile", f"compiling it ends the worker, which {process.cause}"))
-        return Retry()
 
     @staticmethod
     async def accept(worker: Worker, trip: Trip, done: Done) -> None:
@@ -243,72 +199,6 @@ class LocalCrew:
             worker.convict(station, offence)
         await process.ended
         raise Lost(offence)
-
-    def _after_loss(self, attempt: Attempt, worker: Worker, trip: Trip, alone: bool, fresh: bool) -> Exception:
-        """For a launch that was under way when its process was lost."""
-        job, run, station = attempt.job, attempt.run, trip.station
-        process, kernel = station.process, job.report.kernel
-        if station.incident is not None:
-            self._keep_evidence(attempt, trip, station.incident)
-        if attempt.moot:
-            return Retry()
-        if not job.recipe.work.repeatable and trip.layout.direct_outputs:
-            return DeviceError(
-                f'{kernel}: the worker of {worker.device} was lost while the kernel wrote in place, as verify="off" '
-                f"allows, so the kernel can't run again. The worker {process.cause}"
-            )
-        if process.incident != "crash":
-            return Retry()
-        dossier = self._dossier(job)
-        others = job.recipe.work.most.keys() - {worker.index, *dossier.excuses}
-        able = sum(not self.workers[index].gone for index in others)
-        culprit = dossier.deaths.judge(run.start, run.stop, worker.index, alone=alone, fresh=fresh, others=able)
-        if culprit == "worker":
-            self._setback(job, worker, Failure("driver", f"a chunk ends its worker, which {process.cause}"), final=True)
-        if culprit != "kernel":
-            return Retry()
-        if station.incident is not None:
-            self._engine.claim(job, station.incident)
-        station.incident = None
-        job.report.incidents = [each for each in job.report.incidents if each.kind != "crash"]
-        box = trip.layout.box
-        first, last = (ids[: len(job.call.global_size)] for ids in (box.start, box.stop))
-        return KernelError(
-            f"{kernel}: the work-items from {first} up to {last} also killed a fresh, self-tested worker, so the "
-            f"kernel is at fault. Look for an access out of bounds. The worker of {worker.device} {process.cause}"
-        )
-
-    def _keep_evidence(self, attempt: Attempt, trip: Trip, incident: Incident) -> None:
-        """The first chunk to hear of an incident is the oldest, or the one whose check failed."""
-        job, scenes = attempt.job, self._dossier(attempt.job).scenes
-        scene = scenes.get(attempt)
-        if isinstance(incident.write_bundle, Evidence) and incident.write_bundle.scene is None:
-            if scene is None and not attempt.moot:
-                scene = scenes[attempt] = Scene.of(trip)
-            if scene is not None:
-                scene.add_outputs(trip, f"the wrong result, from {incident.device}")
-            devices = [self.workers[index].hardware for index in (incident.share, *job.recipe.work.most)]
-            incident.write_bundle = Evidence(incident, devices, scene)
-
-    def _after_refusal(self, attempt: Attempt, worker: Worker, failure: Failure) -> Retry:
-        run = attempt.run
-        if failure.kind == "memory" and run.stop - run.start > 1:
-            return Retry(shrink=True)
-        if not attempt.moot:
-            self._setback(attempt.job, worker, failure, final=failure.kind in ("compile", "resources"))
-        return Retry()
-
-    def _setback(self, job: JobState, worker: Worker, failure: Failure, final: bool = False) -> None:
-        dossier = self._dossier(job)
-        dossier.setbacks[worker.index, failure.kind] += 1
-        if worker.index not in dossier.excuses and (
-            final or dossier.setbacks[worker.index, failure.kind] >= _MOST_SETBACKS
-        ):
-            dossier.excuses[worker.index] = failure
-            self._engine.tell(events.Excused(job.id, worker.index))
-
-    def _dossier(self, job: JobState) -> _Dossier:
-        return _Dossier() if job.settled else self._dossiers.setdefault(job.id, _Dossier())
 
     async def _in_new_process(self, attempt: Attempt, worker: Worker, seconds: float) -> Trip | None:
         """Gives a chunk a second process on the worker's device, for so long. None if that can't be started."""
