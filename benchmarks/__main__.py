@@ -3,6 +3,7 @@
 Each runs in a process of its own, since peers load drivers and start threads that would disturb the next.
 """
 
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -11,6 +12,8 @@ from pathlib import Path
 import abreast
 
 HERE = Path(__file__).parent
+# Some take their kernels from the tests.
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE.parent), *sys.path[1:]])}
 NEEDS = {
     "link": ("cuda", "cupy"),
     "opencl_link": ("opencl gpu",),
@@ -42,7 +45,7 @@ def main(names):
     for name in names or NEEDS:
         missing = [need for need in NEEDS.get(name, ()) if not has(need)]
         print(f"\n== {name}" + (f": skipped, since it needs {' and '.join(missing)}" if missing else ""), flush=True)
-        if not missing and subprocess.run([sys.executable, HERE / f"{name}.py"]).returncode:
+        if not missing and subprocess.run([sys.executable, HERE / f"{name}.py"], env=ENVIRONMENT).returncode:
             failed.append(name)
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")

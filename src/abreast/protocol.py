@@ -60,6 +60,7 @@ class Map(Message):
     memory: int
     offset: int
     nbytes: int
+    huge: bool = False  # whether it is made of huge pages
 
 
 class Allocate(Message):

@@ -22,7 +22,7 @@ def zeros(shape: Shape, dtype: DTypeLike = float) -> NDArray[Any]:
 
 def empty(shape: Shape, dtype: DTypeLike = float) -> NDArray[Any]:
     """Like `np.empty`, in shared memory."""
-    return zeros(shape, dtype)  # Fresh pages are zeros at no cost.
+    return zeros(shape, dtype)  # Fresh pages are zeros anyway.
 
 
 def share(array: ArrayLike) -> NDArray[Any]:

@@ -9,6 +9,7 @@ import pytest
 from runtime_kernels import eventually, is_running, program, run_script, start_script
 
 import abreast
+from abreast.runtime.segments import segment_of
 
 ENDLESS = """
     pool = abreast.Pool()
@@ -54,13 +55,15 @@ def test_a_dropped_pool_ends_its_workers():
 def test_shared_arrays_cost_no_descriptors_and_are_freed(pools):
     pool = pools("cpu")
     pid = pool.workers[0].pid
-    arrays = [abreast.zeros(100, np.uint32) for _ in range(1500)]
-    for job in [pool.submit(program.step, x, 1, global_size=100) for x in arrays]:
+    mine, its = shared_mappings(), shared_mappings(pid)
+    arrays = [abreast.zeros(10_000, np.uint32) for _ in range(1500)]
+    for job in [pool.submit(program.step, x, 1, global_size=x.size) for x in arrays]:
         job.result()
     assert all((x == 1).all() for x in arrays)
     assert len(os.listdir("/proc/self/fd")) < 1000 and len(os.listdir(f"/proc/{pid}/fd")) < 100
+    assert shared_mappings(pid) >= 1500
     del arrays
-    eventually(lambda: shared_mappings() < 500 and shared_mappings(pid) < 500)
+    eventually(lambda: shared_mappings() < mine + 300 and shared_mappings(pid) < its + 300)  # The ring may grow.
 
 
 def test_impossible_shared_arrays_are_refused():
@@ -186,3 +189,12 @@ def test_a_forked_child_gets_a_pool_of_its_own():
         print(x[0])
     """)
     assert out == "16 True\n4\n"
+
+
+@pytest.mark.parametrize("nbytes", [1 << 20, 9 << 20])
+def test_a_dropped_shared_array_gives_its_pages_back(nbytes):
+    kept, dropped = abreast.share(np.ones(5 << 20, np.uint8)), abreast.share(np.ones(nbytes, np.uint8))
+    descriptor = segment_of(dropped).descriptor
+    before = os.fstat(descriptor).st_blocks * 512
+    del dropped
+    assert os.fstat(descriptor).st_blocks * 512 <= before - nbytes and kept.all()

@@ -153,7 +153,7 @@ class Process:
             if self.alive:
                 segment.on_retire.append(self._retire)
                 self._unsent_segments.append(segment)
-                reply = self.call([Map(number, segment.offset, segment.extent)])
+                reply = self.call([Map(number, segment.offset, segment.extent, segment.huge)])
                 reply.then(lambda: self._note_refusal(segment) if reply.error else None)
         return number
 

@@ -6,7 +6,6 @@ and thousands of them cost one descriptor. A segment goes back to the system whe
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 import os
 import threading
@@ -17,21 +16,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from abreast import mapping
 from abreast.memfd import MemoryFile
 from abreast.plan.arrays import Memory
 
 MARGIN = mmap.PAGESIZE  # Around each segment, for kernels that over-read on purpose.
 _FILE_BYTES = 1 << 34
-_PUNCH_HOLE = 0x03  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 _NO_RESERVE = 0x4000  # MAP_NORESERVE
-
-# Python's own mmap keeps a descriptor for each mapping.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
-_libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
-_libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-_libc.fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
 
 
 class _File:
@@ -52,15 +43,15 @@ class _Files:
         self._current: weakref.WeakValueDictionary[bool, _File] = weakref.WeakValueDictionary()
         os.register_at_fork(before=self._before_fork, after_in_parent=self._lock.release, after_in_child=self._in_child)
 
-    def cut(self, nbytes: int, inheritable: bool) -> tuple[_File, int]:
+    def cut(self, nbytes: int, alignment: int, inheritable: bool) -> tuple[_File, int]:
         with self._lock:
             file = self._current.get(inheritable)
-            if file is None or file.seen_by_child or file.free_from + nbytes > file.nbytes:
+            if file is None or file.seen_by_child or file.free_from + alignment + nbytes > file.nbytes:
                 file = self._current[inheritable] = _File(max(nbytes, _FILE_BYTES))
                 self._all.add(file)
                 if inheritable:
                     self._inheritable.add(file)
-            file.free_from += nbytes
+            file.free_from += -file.free_from % alignment + nbytes
             return file, file.free_from - nbytes
 
     def _before_fork(self) -> None:
@@ -86,15 +77,15 @@ class Segment:
         if nbytes > (memory := os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE):
             raise MemoryError(f"{nbytes:,} bytes of shared memory are more than this machine has ({memory:,}).")
         self.nbytes = nbytes
-        self.extent = -(-nbytes // MARGIN) * MARGIN + 2 * MARGIN
-        self.file, self.offset = _files.cut(self.extent, inheritable)
-        protection = mmap.PROT_READ | mmap.PROT_WRITE
-        self.origin: int = _libc.mmap(None, self.extent, protection, mmap.MAP_SHARED, self.descriptor, self.offset)
-        if self.origin == -1:
-            raise MemoryError(f"Could not map {nbytes:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
+        # Only arrays: a slot is left for its worker to touch, which puts it near the device.
+        self.huge = inheritable and mapping.HUGE_FROM <= nbytes <= os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE // 4
+        page = mapping.HUGE_PAGE if self.huge else mmap.PAGESIZE
+        self.extent = -(-(nbytes + 2 * MARGIN) // page) * page
+        self.file, self.offset = _files.cut(self.extent, page, inheritable)
+        self.origin = mapping.map_file(self.descriptor, self.offset, self.extent, self.huge)
         if not inheritable:
-            _libc.madvise(self.origin, self.extent, mmap.MADV_DONTFORK)
-        weakref.finalize(self, _free, self.file, self.offset, self.origin, self.extent, inheritable).atexit = False
+            mapping.advise(self.origin, self.extent, mmap.MADV_DONTFORK)
+        weakref.finalize(self, _free, self.file, self.origin, self.extent, inheritable).atexit = False
         self.on_retire: list[Callable[[Segment], None]] = []  # Each worker that maps it, and so keeps it alive.
 
     @property
@@ -118,13 +109,13 @@ class _Lease:
         weakref.finalize(self, segment._retire).atexit = False
 
 
-def _free(file: _File, offset: int, origin: int, extent: int, inheritable: bool) -> None:
+def _free(file: _File, origin: int, extent: int, inheritable: bool) -> None:
     inherited = file.handle.closed
-    if inheritable or not inherited:
-        _libc.munmap(origin, extent)
     # A hole would also zero a forked child's array. Such pages go with their file.
     if not inherited and not file.seen_by_child:
-        _libc.fallocate(file.handle.fileno(), _PUNCH_HOLE, offset, extent)
+        mapping.advise(origin, extent, mmap.MADV_REMOVE)
+    if inheritable or not inherited:
+        mapping.unmap(origin, extent)
 
 
 def sparse_bytes(nbytes: int) -> NDArray[np.uint8]:

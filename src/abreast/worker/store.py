@@ -40,7 +40,7 @@ class Store:
         self._old_kernels: list[Any] = []
 
     def map(self, step: Map) -> None:
-        self._hold(step.memory, lambda: self._pin(step.offset, max(step.nbytes, 1)))
+        self._hold(step.memory, lambda: self._pin(step.offset, max(step.nbytes, 1), step.huge))
 
     def allocate(self, step: Allocate) -> None:
         self._hold(step.memory, lambda: self._buffer(step.nbytes))
@@ -99,12 +99,12 @@ class Store:
         self.held[number] = held
         self.memories[number] = held.handle
 
-    def _pin(self, offset: int, nbytes: int) -> Held:
+    def _pin(self, offset: int, nbytes: int, huge: bool) -> Held:
         _, descriptors, _, _ = socket.recv_fds(self._side, 1, 1)
         if not descriptors:
             raise EOFError
         try:
-            address = pages.map_file(descriptors[0], offset, nbytes)
+            address = pages.map_file(descriptors[0], offset, nbytes, huge)
         finally:
             os.close(descriptors[0])
         if len(self._old_segments) > MOST_SPARES or sum(old.nbytes for old in self._old_segments) > MOST_SPARE_BYTES:
