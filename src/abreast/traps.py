@@ -98,6 +98,7 @@ TRAPS = (
         "A group's private arrays overflow its threads' stacks.",
         "They get 256 MiB, and groups are kept within that.",
     ),
+    Trap("PoCL", "It may abort when two launches of one kernel overlap.", "Its kernels run one at a time."),
     Trap("PoCL", "Its UUID is zero.", "Every OpenCL device on the host counts as the CPU."),
     Trap(
         "PoCL",

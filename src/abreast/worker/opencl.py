@@ -103,9 +103,10 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         self._is_pocl = device.platform.name == _POCL
         self._options = ["-w", "-cl-opt-disable"] if self.blocking else ["-w"]
         self._flush = icd.Loader().api.clFlush  # PyOpenCL's holds the GIL.
-        self._copier = Copier(self._context, self._options)
+        self._copier = Copier(self._context, self._options, self._enqueue)
         self._constant_limits = device.max_constant_buffer_size, device.max_constant_args
         self._streams: list[Stream] = []
+        self._one_at_a_time: list[Any] = []
         self._printed = memfd.create("printed")
         os.dup2(self._printed, 1)
         self.limits = _limits(device, discrete)
@@ -210,8 +211,14 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         )
         size = _whole_groups(Box((0, 0, 0), (POCL_SMALL_GRID if large else 1, 1, 1)), local)
         with suppress(cl.Error):  # The launch itself will say what is wrong.
-            cl.enqueue_nd_range_kernel(self._service, build.entry, size, local).wait()
+            self._enqueue(self._service, build.entry, size, local).wait()
         return True
+
+    def _enqueue(self, queue: Any, entry: Any, size: tuple[int, ...], local: tuple[int, ...]) -> Any:
+        event = cl.enqueue_nd_range_kernel(queue, entry, size, local, wait_for=self._one_at_a_time)
+        if self._is_pocl and not self._discrete:  # It may abort when two launches of one kernel overlap.
+            self._one_at_a_time = [event]
+        return event
 
     def _local_size(self, kernel: Kernel, step: Launch) -> Triple:
         local, most_shape = step.grid.local_size, self.limits.group_shape
@@ -237,7 +244,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
             build.entry.set_arg(last, target.frame(step.grid, box))
             size = _whole_groups(box, local)
             try:
-                stream.commands.append(cl.enqueue_nd_range_kernel(stream.queue, build.entry, size, local))
+                stream.commands.append(self._enqueue(stream.queue, build.entry, size, local))
             except cl.Error as error:
                 # NVIDIA says OUT_OF_RESOURCES both of a group that needs too many registers and after a fatal error.
                 if error.code in _BAD_GROUP or (

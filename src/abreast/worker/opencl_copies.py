@@ -2,6 +2,7 @@
 
 import struct
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -57,8 +58,8 @@ class Event(NamedTuple):
 
 
 class Copier:
-    def __init__(self, context: Any, options: list[str]) -> None:
-        self._context = context
+    def __init__(self, context: Any, options: list[str], enqueue: Callable[..., Any]) -> None:
+        self._context, self._enqueue = context, enqueue
         self._options = options
 
     def copy(self, stream: Stream, step: Copy, source: Any, target: Any) -> None:
@@ -100,7 +101,7 @@ class Copier:
         for index, value in enumerate((source, target, struct.pack("=9Q56x", words, *rows, *planes, *offsets))):
             kernel.set_arg(index, value)
         groups = -(-words * rows[0] * planes[0] // _SCATTER_GROUP)
-        return cl.enqueue_nd_range_kernel(queue, kernel, (groups * _SCATTER_GROUP,), (_SCATTER_GROUP,))
+        return self._enqueue(queue, kernel, (groups * _SCATTER_GROUP,), (_SCATTER_GROUP,))
 
 
 def _through_packed(step: Copy) -> tuple[Copy, Copy]:
