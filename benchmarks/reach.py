@@ -1,7 +1,7 @@
 """How many real kernels can be divided: those of PyPI's silx, and the classics in tests/classics.
 
-    pip install --no-deps --target /tmp/silx silx==3.1.3
-    python -m benchmarks.reach /tmp/silx [--verbose]
+    pip install --no-deps --target ../silx silx==3.1.3
+    python -m benchmarks.reach ../silx [--verbose]
 
 silx's kernels are planned, not run, with launches that follow their documentation and silx's own host code.
 """
