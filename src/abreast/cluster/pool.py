@@ -122,13 +122,12 @@ class ClusterPool(Launcher):
         seats = list(self._members.seats)
         selection = _select(kernel.name, options, [node for node in seats if node is not None])
         options = options._replace(devices=(selection,))
-        local_bytes = sum(value for value in call.values if type(value) is int)
         kinds = tuple[Kind, ...]("plain" for _ in call.array_bytes)
         peers = dict(enumerate(selection.peers))
         recipe = make_recipe(
             kernel,
             kernel.planner.plan(call, options.check_bounds),
-            local_bytes,
+            call.local_bytes,
             kinds,
             options,
             peers,

@@ -22,3 +22,8 @@ class Call(Struct, frozen=True, gc=False):
     global_offset: tuple[int, ...]
     values: tuple[Value, ...]  # one for each parameter
     array_bytes: tuple[int, ...]  # one for each array
+
+    @property
+    def local_bytes(self) -> int:
+        """Of the `local` arguments together."""
+        return sum([value for value in self.values if type(value) is int])

@@ -75,8 +75,7 @@ class Costs:
             else:
                 moved += regions.nbytes(_moves(footprint))
                 runs += [block.width for block in footprint.reads + footprint.writes if block.axes]
-            low, high = regions.hull(footprint.reads + footprint.writes)
-            hulls += high - low
+            hulls += footprint.hull_bytes
         return Cost(moved, hulls, min(runs, default=0))
 
     def worst(self, shape: Sequence[int]) -> Cost:

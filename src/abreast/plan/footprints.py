@@ -17,6 +17,12 @@ class Footprint(Struct, frozen=True, gc=False):
     writes: Region
     certain: bool  # whether every byte of `writes` is surely written
 
+    @property
+    def hull_bytes(self) -> int:
+        """What a device allocates for it."""
+        low, high = regions.hull(self.reads + self.writes)
+        return high - low
+
 
 NOTHING = Footprint((), (), True)
 

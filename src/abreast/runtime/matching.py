@@ -63,7 +63,7 @@ class Matcher:
                 kinds.append("kept" if array is ABSENT else "plain")
             else:
                 kinds.append("shared" if array.low % ALIGNMENT else "aligned")
-        local_bytes = sum([value for value in call.values if type(value) is int])
+        local_bytes = call.local_bytes
         scale = scale_of(call)
         key = plan, options, local_bytes, scale, self._crew.opened, *kinds
         recipe = self._recipes.get(key)

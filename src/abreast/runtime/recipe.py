@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple, Protocol, get_args
@@ -115,9 +115,7 @@ class Recipe:
         if not self.work.stop:
             return 0
         box = self.partition.box(0, self.partition.fit(0, min(self.work.most[worker], self.work.stop)))
-        return sum(
-            high - low for low, high in (regions.hull(each.reads + each.writes) for each in self.plan.footprints(box))
-        )
+        return sum(each.hull_bytes for each in self.plan.footprints(box))
 
 
 def make_recipe(
@@ -241,10 +239,8 @@ def _partition_for(plan: Plan, max_chunk: int | None, candidate: Candidate) -> P
         except ArgumentError:
             pass
     partition = plan.partition(max_chunk, capacity)
-    hulls: Sequence[tuple[int, int]] = [
-        regions.hull(each.reads + each.writes) for each in plan.footprints(partition.box(0, 1))
-    ]
-    if (needed := max((high - low for low, high in hulls), default=0)) > largest:
+    needed = max((each.hull_bytes for each in plan.footprints(partition.box(0, 1))), default=0)
+    if needed > largest:
         raise ArgumentError(f"allocates up to {largest:,} bytes at once, and the smallest chunk needs {needed:,}.")
     return partition
 

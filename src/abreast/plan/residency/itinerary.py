@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from abreast.geometry import Block, Region
 from abreast.plan import regions
@@ -17,6 +17,7 @@ HOST = -1
 Whereabouts = tuple[Stretches, ...]  # The bytes that are current on each worker, and last, on the host.
 Split = tuple[tuple[int, float], ...]  # Workers, in order along the launch, with their fractions of it.
 Range = tuple[int, int]
+Key = TypeVar("Key")
 
 _MOST_RUNS = 1 << 18  # Finer patterns are tracked by their hull.
 _DENSE = 0.9
@@ -39,6 +40,10 @@ class Leg(NamedTuple):
     late: tuple[Range, ...]
     hulls: dict[int, Range]  # for each resident array, what its buffer must cover
     other_bytes: int  # of device memory, for the arrays that are not residents
+
+    def hulls_by(self, residents: Mapping[int, Key]) -> dict[Key, Range]:
+        """The hulls, under whatever stands for each resident array."""
+        return {resident: self.hulls[array] for array, resident in residents.items()}
 
 
 class Itinerary(NamedTuple):

@@ -62,7 +62,7 @@ class Dispatcher:
         """What keeps a launch from going out now. A checkpoint clears any but its size."""
         depot = self._depot
         for leg in itinerary.legs:
-            hulls = {store: leg.hulls[index] for index, store in stores.items()}
+            hulls = leg.hulls_by(stores)
             grown = depot.growth(leg.worker, hulls)
             if (grown or leg.other_bytes) and not depot.has_room(leg.worker, grown, leg.other_bytes):
                 return "room" if depot.fits(leg.worker, hulls, leg.other_bytes) else "size"
@@ -70,9 +70,7 @@ class Dispatcher:
 
     def make_room(self, itinerary: Itinerary, stores: dict[int, Store]) -> None:
         for leg in itinerary.legs:
-            self._depot.evict_for(
-                leg.worker, {store: leg.hulls[index] for index, store in stores.items()}, leg.other_bytes
-            )
+            self._depot.evict_for(leg.worker, leg.hulls_by(stores), leg.other_bytes)
 
     def observe(self, flight: Flight) -> None:
         if len(flight.itinerary.legs) > 1:

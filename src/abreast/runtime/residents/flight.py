@@ -41,7 +41,7 @@ class Flight:
         self._relays: list[tuple[Lane, Slot]] = []
         self.slot_bytes = itinerary.relayed_bytes
         for leg in itinerary.legs:
-            if grown := depot.growth(leg.worker, {store: leg.hulls[array] for array, store in stores.items()}):
+            if grown := depot.growth(leg.worker, leg.hulls_by(stores)):
                 self.steps += depot.grow(leg.worker, grown)
         # Every download goes ahead of any launch, which might overwrite its bytes, and would delay the exchange.
         arrivals = [[self._arrival(leg, transfer) for transfer in leg.transfers] for leg in itinerary.legs]
