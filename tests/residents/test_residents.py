@@ -124,6 +124,16 @@ def test_a_killed_worker_loses_nothing(device, workers, log_entries, monkeypatch
 
 
 @ignores_incidents
+def test_a_loss_that_another_job_has_reported_is_not_reported_again():
+    with abreast.Pool("cpu") as pool:
+        x, worker = pool.put(np.zeros(N, np.uint32)), pool.workers[0]
+        os.kill(lost := worker.pid, signal.SIGKILL)
+        eventually(lambda: worker.state == "ready" and worker.pid != lost)
+        reports = [pool.run(program.step, each, 1, global_size=N) for each in (np.zeros(N, np.uint32), x)]
+        assert [len(report.incidents) for report in reports] == [1, 0]
+
+
+@ignores_incidents
 def test_a_replay_uses_plain_inputs_as_they_were():
     with abreast.Pool("cpu") as pool:
         x, y, gone = np.ones(N, np.float32), pool.put(np.zeros(N, np.float32)), pool.put(np.ones(N, np.float32))

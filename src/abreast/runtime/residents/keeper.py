@@ -269,8 +269,8 @@ class Keeper:
         interrupted = [order for order in chain(sent, islice(self._queue, 1)) if isinstance(order, Launch)]
         victim = next((each.job for each in interrupted if not each.job.replays), None)
         for lane in lanes:
-            if lane.station.incident is not None and victim is not None:
-                self._engine.claim(victim, lane.station.incident)
+            if victim is not None and (incident := lane.station.incident) and incident in self._engine.unclaimed:
+                self._engine.claim(victim, incident)
             if not lane.station.process.alive and (lane.station.incident or any(each.overdue for each in interrupted)):
                 self._dispatcher.bench(lane.worker.index)
         used: set[Store] = {store for each in chain(entries, sent) for store in stores_of(each)}
