@@ -120,13 +120,30 @@ class Launch(Message):
     ordinal: int = -1  # how many chunks of this job the process was given before; -1 for abreast's own checks
 
 
-Step = Map | Allocate | Release | Load | Unload | Describe | Copy | Launch
+UNSET, SET, CALLED_OFF = range(3)  # A flag: one byte of a segment, by which workers keep step without the runtime.
+
+
+class Signal(Message):
+    """Sets a flag once the steps before it have finished, unless the batch has failed."""
+
+    memory: int
+    offset: int
+
+
+class Await(Message):
+    """Holds back the rest of the batch until a flag is set. If the runtime calls it off instead, the batch fails."""
+
+    memory: int
+    offset: int
+
+
+Step = Map | Allocate | Release | Load | Unload | Describe | Copy | Launch | Signal | Await
 
 
 class Batch(Message):
     """Steps that run in order. It may overlap any other batch but those in `after`, and is answered by `Done`.
 
-    `Map`, `Allocate` and `Load` hold for every later batch at once.
+    `Map`, `Allocate` and `Load` hold for every later batch at once, unless an `Await` holds them back.
     """
 
     id: int
@@ -152,7 +169,7 @@ Phase = Literal["load", "upload", "kernel", "download"]
 
 class Done(Message):
     batch: int
-    spans: list[tuple[Phase, float, float]]  # start and end on `time.monotonic`; one rough span if not `timed`
+    spans: list[tuple[Phase, float, float]]  # start and end on `time.monotonic`; rough ones if not `timed`
     failure: Failure | None = None
     fault: Fault | None = None
     printed: bytes = b""

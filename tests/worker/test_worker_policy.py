@@ -1,16 +1,19 @@
 """What the worker decides above a back end, seen on a fake one whose kernels finish only when a test says so."""
 
+import ctypes
 import random
 
 import pytest
 from harness import line
 
-from abreast.protocol import Allocate, Batch, Launch, Limits, Load, Release
+from abreast.protocol import CALLED_OFF, SET, UNSET, Allocate, Await, Batch, Launch, Limits, Load, Release, Signal
 from abreast.worker import backend, faulty
 from abreast.worker.backend import Backend, Refusal
 from abreast.worker.engine import MOST_STREAMS, Engine
+from abreast.worker.store import Held
 
 MEMORY = 1 << 20
+FLAGS = 99  # the number of a segment
 
 
 class Latched(Backend):
@@ -70,6 +73,8 @@ class Bench:
         self.engine = Engine(self.device, None, self)
         self.send(-1, Load(0, None, "k", None))
         self.answers.clear()
+        self.flags = (ctypes.c_uint8 * 100)()
+        self.engine.store.held[FLAGS] = Held(None, len(self.flags), ctypes.addressof(self.flags))
 
     def post(self, done):
         assert done.batch not in self.answers
@@ -83,6 +88,10 @@ class Bench:
 
     def launch(self, number, *steps, after=(), kernel=0):
         self.send(number, *steps, Launch(kernel, *line(1), [], number), after=after)
+
+    def set_flag(self, flag, state=SET):
+        self.flags[flag] = state
+        self.engine.advance([])
 
     def finish(self, number):
         assert number in self.device.runnable()
@@ -125,6 +134,66 @@ def test_any_graph_of_batches_runs_in_order_and_each_is_answered_once(bench, see
             assert set(after[number]) <= bench.device.ended
             bench.finish(number)
     assert all(done.printed == b"%d" % number for number, done in bench.answers.items())
+
+
+def kernel(number):
+    return Launch(0, *line(1), [], number)
+
+
+def test_a_signal_comes_when_the_steps_before_it_end_and_holds_up_none_after_it(bench):
+    bench.send(0, kernel(10), Signal(FLAGS, 0), kernel(11))
+    assert bench.device.behind[11] == {10} and bench.flags[0] == UNSET
+    bench.finish(10)
+    assert bench.flags[0] == SET and not bench.answers
+    bench.finish(11)
+    assert bench.answers[0].printed == b"1011"
+
+
+def test_a_batch_that_awaits_a_flag_holds_up_only_its_followers(bench):
+    bench.send(0, kernel(10), Await(FLAGS, 0), kernel(11))
+    bench.launch(1, after=(0,))
+    bench.launch(2, after=(1,))
+    bench.launch(3)
+    bench.finish(10)
+    bench.finish(3)
+    assert list(bench.answers) == [3] and not bench.device.runnable() and bench.engine.busy
+    bench.set_flag(0)
+    for number in 11, 1, 2:
+        assert bench.device.runnable() == [number]
+        bench.finish(number)
+    assert list(bench.answers) == [3, 0, 1, 2]
+
+
+def test_a_flag_that_is_called_off_fails_the_batch_which_then_signals_nothing(bench):
+    bench.send(0, Allocate(0, 5000), Await(FLAGS, 0), kernel(10), Signal(FLAGS, 1), Await(FLAGS, 2), Release(0))
+    bench.set_flag(0, CALLED_OFF)
+    assert "called off" in bench.answers[0].failure.message
+    assert not bench.device.behind and bench.flags[1] == UNSET and 0 not in bench.engine.store.held
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_graph_of_batches_keeps_its_order_whenever_flags_are_set(bench, seed):
+    """Batch n runs launch 2n, signals, awaits flag n, and runs launch 2n + 1."""
+    chance, after, count = random.Random(seed), {}, 50
+    bench.device.blocking = bool(seed % 2)
+    while len(bench.answers) < count:
+        action, unset = chance.random(), [flag for flag in range(count) if bench.flags[flag] == UNSET]
+        if len(after) < count and action < 0.4:
+            n = len(after)
+            after[n] = tuple(chance.sample(range(n), min(n, chance.randrange(3))))
+            steps = kernel(2 * n), Signal(FLAGS, count + n), Await(FLAGS, n), kernel(2 * n + 1)
+            bench.send(n, *steps, after=after[n])
+        elif unset and action < 0.6:
+            bench.set_flag(chance.choice(unset))
+        elif runnable := bench.device.runnable():
+            n, is_second = divmod(launch := chance.choice(runnable), 2)
+            assert {2 * earlier + 1 for earlier in after[n]} <= bench.device.ended
+            assert bench.flags[count + n] == (SET if is_second else UNSET)
+            assert not is_second or bench.flags[n] == SET
+            bench.finish(launch)
+        else:
+            assert unset or len(after) < count
+    assert all(done.printed == b"%d%d" % (2 * n, 2 * n + 1) for n, done in bench.answers.items())
 
 
 def test_a_released_buffer_is_reused_but_not_before_its_batch_is_over(bench):

@@ -79,8 +79,9 @@ class Express:
         if not line.countdown or station.slow_launches or station.gate is not None or not station.process.alive:
             return False
         if self._engine.begin(job):
-            shuttle = Shuttle.take(station, job, line.layout, job.report.shares[line.worker])
-            reply, job.hurried = shuttle.depart(0), True
+            share = job.report.shares[line.worker]
+            shuttle = station.shuttles.take(line.layout) or Shuttle(station, job, line.layout, share)
+            reply, job.hurried = shuttle.depart(job, share), True
             line.under_way += 1
             self._sent[job] = line, shuttle, reply, monotonic()
             reply.then(partial(self._arrive, job))
@@ -93,8 +94,10 @@ class Express:
         if job not in self._sent:
             return
         line, shuttle, reply, _ = self._sent[job]
-        if not job.over:
-            if reply.error is not None or reply.value.fault is not None or not shuttle.is_right():
+        if job.over:
+            shuttle.scrap()
+        else:
+            if not shuttle.has_succeeded(reply):
                 self._hand_over(job)
                 return
             shuttle.receive(reply.value)
@@ -102,8 +105,9 @@ class Express:
             self._engine.count(job, line.worker, 0, shuttle)
             if shuttle.seconds[0] > 2 * _QUICK_SECONDS:
                 line.countdown = 1
+            shuttle.vacate()
+            shuttle.station.shuttles.park(shuttle.layout, shuttle)
         del self._sent[job]
-        shuttle.release()
         self._engine.end(job)
         line.under_way -= 1
         while line.waiting and line.under_way < _MOST_SHUTTLES:

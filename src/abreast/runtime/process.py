@@ -135,11 +135,12 @@ class Process:
         """The kernel's number, good for any batch sent now, and the reply that says that it has compiled."""
         loaded = self._kernels.pop(code.key, None)
         if loaded is None or loaded[1].error is not None:
-            steps: list[Step] = [] if loaded is None else [Unload(loaded[0])]
             if len(self._kernels) >= _MOST_KERNELS:
-                self.call([Unload(self._kernels.pop(next(iter(self._kernels)))[0])], after=tuple(self.pending))
+                loaded = self._kernels.pop(next(iter(self._kernels)))
+            if loaded is not None:
+                self.call([Unload(loaded[0])], after=tuple(self.pending))
             number = new_number()
-            loaded = number, self.call([*steps, Load(number, code.unit, code.name, code.variant)])
+            loaded = number, self.call([Load(number, code.unit, code.name, code.variant)])
             self._loads[batch := loaded[1].batch] = self._loaded = monotonic()
             loaded[1].then(partial(self._loads.pop, batch))
         self._kernels[code.key] = loaded  # Now the most recently used.

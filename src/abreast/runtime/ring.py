@@ -50,8 +50,9 @@ class Ring:
         self._bytes = 0
         self.full_slots = 0  # that have ever been made
 
-    def take(self, nbytes: int) -> Slot:
-        largest = LIGHT_BYTES if nbytes <= LIGHT_BYTES else _MOST_RING_BYTES  # A shuttle keeps its slot.
+    def take(self, nbytes: int, snug: bool = False) -> Slot:
+        """`snug` is for one who keeps the slot, as a shuttle does, and so must leave the large ones to others."""
+        largest = max(LIGHT_BYTES, 4 * nbytes) if snug or nbytes <= LIGHT_BYTES else _MOST_RING_BYTES
         for size, slots in self._free.items():
             if slots and nbytes <= size <= largest:
                 return slots.pop()

@@ -1,52 +1,75 @@
-"""Small trips that are kept, with their slot and their steps, and sent again for the next job of their kind."""
+"""Small trips that are kept, with their slots and their steps, and sent again for the next job of their kind."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping, Sequence
 
+from abreast.geometry import Block
+from abreast.plan.arrays import Bytes
 from abreast.plan.layout import Layout
-from abreast.protocol import Launch
+from abreast.protocol import Launch, Step
 from abreast.report import Share
 from abreast.runtime import checks
 from abreast.runtime.job import JobState
 from abreast.runtime.process import Reply
+from abreast.runtime.ring import Slot
 from abreast.runtime.station import Place, Station
 from abreast.runtime.trip import Trip
 
-_MOST_PARKED = 128
-
 
 class Shuttle(Trip):
-    """Used in this order: `take`, `depart`, `receive`, perhaps `commit_now`, and always `release`. None waits.
+    """Used in this order: `depart`, `receive`, perhaps `commit_now`, and `vacate`; then again, or `scrap`. None waits.
 
-    Only for a light layout.
+    Only for light layouts.
     """
 
-    @classmethod
-    def take(
-        cls, station: Station, job: JobState, layout: Layout, share: Share, kept: Mapping[int, Place] | None = None
-    ) -> Shuttle:
-        key = layout if kept is None else (layout, *kept.values())
-        if parked := station.parked.get(key):
-            shuttle: Shuttle = parked.pop()
-            station.parked_count -= 1
-            shuttle.job, shuttle.share = job, share
-        else:
-            shuttle = cls(station, job, layout, share)
-            shuttle._rig(key, kept)
-        return shuttle
+    def __init__(
+        self,
+        station: Station,
+        job: JobState,
+        layout: Layout,
+        share: Share,
+        kept: Mapping[int, Place] | None = None,
+        ahead: Sequence[Layout | Step] = (),
+    ) -> None:
+        """`ahead` goes first in the batch: steps, and other pieces of the chunk, which the one check covers too."""
+        super().__init__(station, job, layout, share)
+        self.loaded = True
+        self.items = self.slot_bytes = self._bytes_in = self._bytes_out = 0
+        self._slots: list[Slot] = []
+        self._launches: list[Launch] = []
+        self._inputs: list[tuple[int, Block, Bytes]] = []
+        self._outputs: list[tuple[int, Block, Bytes]] = []
+        for each in ahead:
+            if isinstance(each, Layout):
+                self._take_on(piece := Trip(station, job, each, share), kept)
+                self.steps += piece.steps
+            else:
+                self.steps.append(each)
+        self._take_on(self, kept)
+        self.add_check()
+        self._words = self._slots[-1].words
+        self._by_value = [index for index, value in enumerate(job.call.values) if type(value) is bytes]
+        self._values: object = None  # with the kernel's number, as the launches have them
 
-    def depart(self, ordinal: int, after: tuple[int, ...] = ()) -> Reply:
-        job, process, launch = self.job, self.station.process, self._launch
-        self.answered, self._setup_seconds = False, 0.0
+    def depart(self, job: JobState, share: Share, after: tuple[int, ...] = ()) -> Reply:
+        process, values = self.station.process, job.call.values
+        self.job, self.share = job, share
         for index, block, view in self._inputs:
             job.arrays[index].read(block, view)
-        for index in self._by_value:
-            launch.arguments[index] = job.call.values[index]  # type: ignore[assignment]
-        launch.kernel, launch.ordinal = process.load(job.recipe.code)[0], ordinal
+        kernel = process.load(job.recipe.code)[0]
+        if self._values != (kernel, values):
+            self._values = kernel, values
+            for launch in self._launches:
+                launch.kernel = kernel
+                for index in self._by_value:
+                    launch.arguments[index] = values[index]  # type: ignore[assignment]
         if self._answer is not None:
             self._answer = checks.pose(self._words)
-        return process.call(self._steps, after, False, job.id)
+        return process.call(self.steps, after, False, job.id)
+
+    def has_succeeded(self, reply: Reply) -> bool:
+        return reply.error is None and reply.value.fault is None and self.is_right()
 
     async def commit(self) -> None:
         self.commit_now()
@@ -56,29 +79,29 @@ class Shuttle(Trip):
         for index, block, view in self._outputs:
             job.changed.add(index)
             job.arrays[index].write(block, view)
-        share.bytes_in += self.layout.bytes_in
-        share.bytes_out += self.layout.bytes_out
+        share.bytes_in += self._bytes_in
+        share.bytes_out += self._bytes_out
+
+    def vacate(self) -> None:
+        del self.job, self.share  # They hold the user's arrays.
+        self.answered, self._setup_seconds = False, 0.0
+
+    def scrap(self) -> None:
+        while self._slots:
+            self.station.ring.give_back(self._slots.pop())
 
     def release(self) -> None:
-        station = self.station
-        del self.job, self.share  # They hold the user's arrays.
-        if not station.process.alive or not self.answered:  # The worker may have refused to map its slot.
-            Trip.release(self)
-            return
-        station.parked.setdefault(self._key, []).append(self)
-        station.parked_count += 1
-        while station.parked_count > _MOST_PARKED or len(station.parked) > _MOST_PARKED:
-            for old in station.parked.pop(next(iter(station.parked))):
-                station.parked_count -= 1
-                Trip.release(old)
+        self.scrap()
 
-    def _rig(self, key: Hashable, kept: Mapping[int, Place] | None) -> None:
-        self._key, self.loaded = key, True
-        slot = self._take_places(kept)
-        self._bring_in()
-        self._launch: Launch = self._add_launch(0)
-        self._words = slot.words
-        self._by_value = [index for index, value in enumerate(self.job.call.values) if type(value) is bytes]
-        routes = enumerate(self.layout.routes)
-        self._inputs = [(index, each.block, slot.view(each)) for index, route in routes for each in route.inbound]
-        self._outputs = list(self.outputs())
+    def _take_on(self, piece: Trip, kept: Mapping[int, Place] | None) -> None:
+        layout, slot = piece.layout, piece.take_places(kept)
+        piece.bring_in()
+        self._slots.append(slot)
+        self._launches.append(piece.add_launch(len(self._launches)))
+        routes = enumerate(layout.routes)
+        self._inputs += [(index, each.block, slot.view(each)) for index, route in routes for each in route.inbound]
+        self._outputs += piece.outputs()
+        self.items += layout.box.items
+        self.slot_bytes += layout.slot_bytes
+        self._bytes_in += layout.bytes_in
+        self._bytes_out += layout.bytes_out

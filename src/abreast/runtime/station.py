@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Hashable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from abreast.plan.layout import Parcel, cut, pack
 from abreast.protocol import Copy, Step
 from abreast.report import Activity, Incident, Span
 from abreast.runtime.loop import Promise, gather
+from abreast.runtime.parking import Parking
 from abreast.runtime.process import Process
 from abreast.runtime.ring import FULL_SLOT, Copier, Move, Ring, Slot
 from abreast.runtime.room import Room
@@ -69,9 +70,8 @@ class Station:
         self.tested_at = 0.0
         self.incident: Incident | None = None  # that ended it
         self.slow_launches = 0  # under way, and not known to be quick
-        self.parked: dict[Hashable, list[Any]] = {}  # shuttles, the oldest kind first
-        self.parked_count = 0
-        process.ended.then(self.parked.clear)
+        self.shuttles = Parking[Any]()
+        process.ended.then(self.shuttles.clear)
         process.ended.then(self.ring.clear)
 
     async def warm_up(self, slots: int) -> None:

@@ -40,7 +40,7 @@ class Trip:
     def __init__(self, station: Station, job: JobState, layout: Layout, share: Share) -> None:
         self.station, self.job, self.layout, self.share = station, job, layout, share
         self.items = layout.box.items
-        self._steps: list[Step] = []
+        self.steps: list[Step] = []
         self._places: list[Place] = []
         self._hulls: dict[int, tuple[int, int]] = {}  # where a memory holds more than this chunk's footprint
         self._buffers: list[int] = []
@@ -64,7 +64,7 @@ class Trip:
         room.device_bytes += layout.device_bytes
         room.slot_bytes += layout.slot_bytes
         room.guests += 1
-        slot = self._take_places(kept)
+        slot = self.take_places(kept)
         if self._held:
             started = monotonic()
             await gather([room.held[key].filled for key in self._held])
@@ -74,15 +74,16 @@ class Trip:
         for index, route in enumerate(layout.routes):
             if route.merged:
                 await merging.fill(station, job, index, route.outgoing[0], slot.view(route.inbound[0]))
-        if moves := self._bring_in():
+        if moves := self.bring_in():
             await station.copy("stage", slot, moves, self.share.spans)
 
     def send(self, ordinal: int, after: tuple[int, ...] = ()) -> Reply:
         job, layout = self.job, self.layout
-        self._add_launch(ordinal)
+        self.add_launch(ordinal)
+        self.add_check()
         job.changed.update(layout.direct_outputs)
         timed = layout.bytes_in + layout.bytes_out >= LIGHT_BYTES
-        return self.station.process.call(self._steps, after, timed, job.id)
+        return self.station.process.call(self.steps, after, timed, job.id)
 
     def receive(self, done: Done) -> None:
         self.answered = self.station.answered = True
@@ -145,28 +146,31 @@ class Trip:
             self.slot = None
             station.room.give_back(slot_bytes=self._slot_bytes)
 
-    def _take_places(self, kept: Mapping[int, Place] | None) -> Slot:
+    def take_places(self, kept: Mapping[int, Place] | None) -> Slot:
         slot = self.slot = self.station.ring.take(self.layout.slot_bytes)
         self._slot_memory = self.station.process.map(slot.segment)
         self._places = [self._home(index, route, kept) for index, route in enumerate(self.layout.routes)]
         return slot
 
-    def _add_launch(self, ordinal: int) -> Launch:
-        """Adds the launch to the batch, and all that follows it."""
-        job, layout, steps = self.job, self.layout, self._steps
+    def add_launch(self, ordinal: int) -> Launch:
+        """Adds the launch to the batch, with its downloads."""
+        job, layout, steps = self.job, self.layout, self.steps
         arguments: list[Pointer | bytes | int | None] = [
             self._pointer(index, value) if isinstance(value, View) else value
             for index, value in enumerate(job.call.values)
         ]
         steps.append(launch := Launch(self._kernel, job.recipe.plan.grid, layout.box, arguments, ordinal))
         self._bring_out()
-        if job.recipe.options.verify != "off":
-            assert self.slot is not None
-            self._answer = checks.ask(self.station.process, self.slot, self._slot_memory, layout.uses_buffers, steps)
         if not layout.streams:
             steps += map(Release, self._buffers)
             self._buffers = []
         return launch
+
+    def add_check(self) -> None:
+        if self.job.recipe.options.verify != "off":
+            assert self.slot is not None
+            process, through_buffer = self.station.process, self.layout.uses_buffers
+            self._answer = checks.ask(process, self.slot, self._slot_memory, through_buffer, self.steps)
 
     def _leave_device(self) -> None:
         if self._guest:
@@ -196,7 +200,7 @@ class Trip:
                 return self._shared(index)
             case "buffer":
                 self._buffers.append(memory := new_number())
-                self._steps.append(Allocate(memory, route.buffer_bytes))
+                self.steps.append(Allocate(memory, route.buffer_bytes))
                 return Place(memory, route.base)
             case "held":
                 held = self._hold(index)
@@ -238,7 +242,7 @@ class Trip:
             written = tuple(Block(block.offset - offset, block.width, block.axes) for block in written)
         return Pointer(memory, base + offset, low, max(low, min(high, view.nbytes)), written)
 
-    def _bring_in(self) -> list[Move]:
+    def bring_in(self) -> list[Move]:
         """Adds the worker's copies to the batch, and returns the host's."""
         moves: list[Move] = []
         for index, route in enumerate(self.layout.routes):
@@ -247,22 +251,22 @@ class Trip:
                     read = self.job.arrays[index].read
                     moves += [(read, parcel) for parcel in route.inbound]
                 if route.home == "buffer":
-                    self._steps += [upload_step(each, self._slot_memory, self._places[index]) for each in route.inbound]
+                    self.steps += [upload_step(each, self._slot_memory, self._places[index]) for each in route.inbound]
             elif route.inlet == "direct":
                 source = self._shared(index)
-                self._steps += [copy_step(block, source, self._places[index]) for block in route.incoming]
+                self.steps += [copy_step(block, source, self._places[index]) for block in route.incoming]
         return moves
 
     def _bring_out(self) -> None:
         for index, route in enumerate(self.layout.routes):
             if route.outlet == "direct":
                 target = self._shared(index)
-                self._steps += [copy_step(block, self._places[index], target) for block in route.outgoing]
+                self.steps += [copy_step(block, self._places[index], target) for block in route.outgoing]
             elif route.outlet == "slot" and route.home == "buffer":
-                self._steps += [download_step(each, self._places[index], self._slot_memory) for each in route.outbound]
+                self.steps += [download_step(each, self._places[index], self._slot_memory) for each in route.outbound]
 
     async def _stream_in(self) -> None:
-        allocations, self._steps = self._steps, []
+        allocations, self.steps = self.steps, []
         await self.station.process.call(allocations)
         for array, route, place in zip(self.job.arrays, self.layout.routes, self._places, strict=True):
             if route.inlet == "stream":

@@ -1,11 +1,13 @@
 """Carries out batches on a back end: which stream each takes, in what order, and what its answer says.
 
 A batch runs on one stream, so its steps need no events between them, and batches overlap by taking different streams.
-One that must follow another joins that one's stream, so a chain of launches costs no more than the launches.
+One that must follow another joins that one's stream, so a chain of launches costs no more than the launches. A batch
+that signals or awaits a flag is cut there, and the rest follows the first part as any other batch would.
 """
 
 import socket
 from collections import deque
+from ctypes import c_uint8
 from dataclasses import dataclass, field
 from itertools import pairwise
 from time import monotonic
@@ -15,7 +17,11 @@ from msgspec import Struct
 
 from abreast.channel import Channel
 from abreast.protocol import (
+    CALLED_OFF,
+    SET,
+    UNSET,
     Allocate,
+    Await,
     Batch,
     Copy,
     Describe,
@@ -24,12 +30,12 @@ from abreast.protocol import (
     Load,
     Map,
     Phase,
-    Pointer,
     Release,
-    Step,
+    Signal,
     Unload,
 )
 from abreast.worker.backend import Backend, Findings, Refusal
+from abreast.worker.backlog import Backlog
 from abreast.worker.store import Held, Store
 
 MOST_STREAMS = 8  # CUDA has eight hardware queues, and streams that share one wait for each other.
@@ -45,11 +51,13 @@ class _Lane:
 
 
 class _Flight(Struct):
-    """A batch that has been started."""
+    """A batch that has been started, or a part of one."""
 
     done: Done
     lane: _Lane
     timed: bool
+    is_last: bool = True  # of its batch's parts
+    flag: c_uint8 | None = None  # to set at its end
     phase: Phase | None = None
     started: float = 0.0
     waited: bool = False  # for another stream, so that `started` says little
@@ -65,8 +73,9 @@ class Engine:
         self.busy = False
         self._backend = backend
         self._channel = channel
-        self._backlog: deque[Batch] = deque()
-        self._flights: dict[int, _Flight] = {}
+        self._backlog = Backlog()
+        self._flights: dict[int, _Flight] = {}  # the latest of each batch
+        self._begun: dict[int, Done] = {}  # of the batches whose next part is in the backlog
         self._running: list[_Lane] = []
         self._idle = [_Lane(backend.stream())]
         self._phase_ended: dict[Phase, float] = {"upload": 0.0, "kernel": 0.0, "download": 0.0}
@@ -74,18 +83,19 @@ class Engine:
     def advance(self, batches: list[Batch]) -> bool:
         """Starts what can be started, answers what has finished, and says whether anything happened."""
         backlog = self._backlog
-        backlog += batches
-        happened = bool(batches)
+        backlog.queue += batches
+        happened = False
         while True:
-            while backlog and (lane := self._lane_for(backlog[0])):
-                self._start(backlog.popleft(), lane)
+            while (batch := backlog.first()) and (lane := self._lane_for(batch)):
+                self._start(backlog.queue.popleft(), lane)
+                happened = True
             if not self._answer_finished():
                 break
             happened = True
-            if not backlog:
+            if not backlog.queue:
                 break
             self._channel.flush()
-        self.busy = bool(self._flights)
+        self.busy = bool(self._flights or backlog.stalled)
         return happened
 
     def _lane_for(self, batch: Batch) -> _Lane | None:
@@ -102,14 +112,14 @@ class Engine:
 
     def _start(self, batch: Batch, lane: _Lane) -> None:
         backend, store, stream = self._backend, self.store, lane.stream
-        done = Done(batch.id, [])
+        done = self._begun.pop(batch.id, None) or Done(batch.id, [])
         flight = _Flight(done, lane, batch.timed)
         for number in batch.after:
             earlier = self._flights.get(number)
             if earlier is not None and earlier.lane is not lane:
                 backend.wait(stream, earlier.end)
                 flight.waited = True
-        work, dropped = self._provide(batch.steps, done)
+        work, dropped = self._provide(batch, flight)
         try:
             for step in work if done.failure is None else ():
                 if isinstance(step, Copy):
@@ -130,16 +140,18 @@ class Engine:
             self._running.append(lane)
         lane.flights.append(flight)
         self._flights[batch.id] = flight
+        if flight.is_last:
+            self._backlog.note_started(batch)
 
-    def _provide(self, steps: list[Step], done: Done) -> tuple[list[Launch | Copy], list[Release | Unload]]:
+    def _provide(self, batch: Batch, flight: _Flight) -> tuple[list[Launch | Copy], list[Release | Unload]]:
         """Does the steps that need no stream, and sorts the rest. It outlasts a failure: later batches count on it."""
-        store = self.store
+        store, done = self.store, flight.done
         work: list[Launch | Copy] = []
         dropped: list[Release | Unload] = []
-        for step in steps:
+        for place, step in enumerate(batch.steps):
             try:
-                if (store.refused_kernels or store.refused_memories) and isinstance(step, Launch | Copy | Describe):
-                    self._raise_inherited(step)
+                if store.refused_kernels or store.refused_memories:
+                    store.raise_inherited(step)
                 if type(step) is Launch:
                     work.append(step)
                     started = monotonic()
@@ -147,6 +159,9 @@ class Engine:
                         done.spans.append(("load", started, monotonic()))
                 elif type(step) is Copy:
                     work.append(step)
+                elif type(step) is Signal or type(step) is Await:
+                    if done.failure is None and self._cut(batch, place, step, flight):
+                        break
                 elif isinstance(step, Allocate):
                     store.allocate(step)
                 elif isinstance(step, Release | Unload):
@@ -164,17 +179,20 @@ class Engine:
                 done.failure = done.failure or refusal.failure
         return work, dropped
 
-    def _raise_inherited(self, step: Launch | Copy | Describe) -> None:
-        """Fails a step that names something that an earlier step failed to make."""
-        store = self.store
-        if isinstance(step, Copy):
-            refusals = [store.refused_memories.get(number) for number in (step.source, step.target)]
+    def _cut(self, batch: Batch, place: int, step: Signal | Await, flight: _Flight) -> bool:
+        """Ends the flight at this step, unless it awaits a flag that is set already. Says whether it did."""
+        flag = self.store.flag(step)
+        if type(step) is Signal:
+            flight.flag = flag
+            self._backlog.put_back(Batch(batch.id, batch.steps[place + 1 :], (batch.id,), batch.timed))
+        elif (state := flag.value) == UNSET:
+            self._backlog.put_back(Batch(batch.id, batch.steps[place:], (batch.id,), batch.timed), flag)
+        elif state == CALLED_OFF:
+            raise Refusal("driver", "an exchange with another worker was called off")
         else:
-            refusals = [store.refused_kernels.get(step.kernel)]
-        if isinstance(step, Launch):
-            refusals += [store.refused_memories.get(each.memory) for each in step.arguments if type(each) is Pointer]
-        for refusal in filter(None, refusals):
-            raise Refusal(refusal.failure.kind, refusal.failure.message)
+            return False
+        flight.is_last, self._begun[batch.id] = False, flight.done
+        return True
 
     def _enter(self, flight: _Flight, phase: Phase) -> None:
         if flight.phase is None:
@@ -213,6 +231,8 @@ class Engine:
 
     def _answer(self, flight: _Flight) -> None:
         done, lane, now = flight.done, flight.lane, monotonic()
+        if flight.flag is not None and done.failure is None:
+            flight.flag.value = SET
         for findings in flight.findings:
             fault, printed = findings()
             done.fault = done.fault or fault
@@ -225,8 +245,10 @@ class Engine:
         self._backend.recycle(flight.end)
         for taken in flight.retired:
             self.store.retire(taken)
-        del self._flights[done.batch]
-        self._channel.post(done)
+        if self._flights[done.batch] is flight:
+            del self._flights[done.batch]
+        if flight.is_last:
+            self._channel.post(done)
 
     def _time_phases(self, flight: _Flight, now: float) -> float:
         """Lays the device's own timings on the host's clock, and returns when the batch ended."""

@@ -8,9 +8,10 @@ import os
 import socket
 from collections import deque
 from collections.abc import Callable
+from ctypes import c_uint8
 from typing import Any, NamedTuple
 
-from abreast.protocol import Allocate, Load, Map
+from abreast.protocol import Allocate, Await, Copy, Describe, Launch, Load, Map, Pointer, Signal, Step
 from abreast.worker import pages
 from abreast.worker.backend import Backend, Refusal
 
@@ -54,6 +55,27 @@ class Store:
             self.refused_kernels[step.kernel] = refusal
             raise
         self.refused_kernels.pop(step.kernel, None)
+
+    def flag(self, step: Signal | Await) -> c_uint8:
+        address = self.held[step.memory].address
+        assert address is not None
+        return c_uint8.from_address(address + step.offset)
+
+    def raise_inherited(self, step: Step) -> None:
+        """Fails a step that names something that an earlier step failed to make."""
+        kernel, memories = None, list[int]()
+        match step:
+            case Launch():
+                kernel, memories = step.kernel, [each.memory for each in step.arguments if type(each) is Pointer]
+            case Describe():
+                kernel = step.kernel
+            case Copy():
+                memories = [step.source, step.target]
+            case Signal() | Await():
+                memories = [step.memory]
+        refusals = [None if kernel is None else self.refused_kernels.get(kernel)]
+        for refusal in filter(None, refusals + [self.refused_memories.get(number) for number in memories]):
+            raise Refusal(refusal.failure.kind, refusal.failure.message)
 
     def take_memory(self, number: int) -> Held | None:
         self.refused_memories.pop(number, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -75,9 +76,7 @@ class Depot:
         """The buffers that must be made or enlarged, with their new hulls."""
         lane, grown = self.lane(index), {}
         for store, (low, high) in hulls.items():
-            buffer = lane.buffers.pop(store, None)
-            if buffer is not None:
-                lane.buffers[store] = buffer  # Now the most recently used.
+            if buffer := lane.buffers.get(store):
                 if low == high or (buffer.low <= low and high <= buffer.high):
                     continue
                 low, high = min(low, buffer.low), max(high, buffer.high)
@@ -95,7 +94,7 @@ class Depot:
     def evict_for(self, index: int, hulls: Mapping[Store, Range], other_bytes: int) -> None:
         """Frees buffers, those used longest ago first. Only after a checkpoint, so that the host has their bytes."""
         lane = self.lane(index)
-        for store in sorted(lane.buffers, key=hulls.__contains__):
+        for store in sorted(lane.buffers, key=lambda store: (store in hulls, store.used_by)):
             if self.has_room(index, self.growth(index, hulls), other_bytes):
                 break
             lane.free(store)
@@ -168,13 +167,13 @@ class Depot:
         lanes, self.lanes = list(self.lanes.values()), {}
         for lane in lanes:
             lane.abandon()
-        ending = self._loop.spawn(gather([task for lane in lanes for task in lane.unfinished]))
+        ending = self._loop.spawn(_until_still(lanes))
         deadline = monotonic() + _TRANSFER_GRACE_SECONDS
         while not await self._loop.within(_GRACE_SECONDS, ending):
             for lane in lanes:
                 process = lane.station.process
                 launches = any(reply.job is not None for reply in process.pending.values())
-                if lane.unfinished and (launches or (monotonic() > deadline and not process.compiling())):
+                if lane.under_way() and (launches or (monotonic() > deadline and not process.compiling())):
                     process.kill(None, "was ended to stop launches on residents")
         for lane in lanes:
             if isinstance(lane.failure, Refused) and lane.failure.failure.kind == "memory":
@@ -195,6 +194,12 @@ class Depot:
         for chore in chores:
             chore()
         return self._crew.copier.threads.run(self._loop, [])
+
+
+async def _until_still(lanes: Sequence[Lane]) -> None:
+    while steps := [step for lane in lanes for step in lane.under_way()]:
+        with suppress(Exception):  # Each lane keeps its own failure.
+            await gather(steps)
 
 
 def _copy_block(source: HostArray, block: Block, target: HostArray) -> None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from time import monotonic
-from typing import Literal
+from typing import Any, Literal
 
 from abreast.plan.layout import STREAM_BYTES
 from abreast.plan.residency.balance import Balance
 from abreast.plan.residency.itinerary import Itinerary, Split, plan_itinerary
+from abreast.runtime.job import JobState
+from abreast.runtime.loop import Promise
+from abreast.runtime.parking import Parking
 from abreast.runtime.recipe import Recipe
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.flight import Flight
@@ -23,6 +26,7 @@ _BENCH_SECONDS = 1.0, 300.0
 class Dispatcher:
     def __init__(self, workers: list[Worker], depot: Depot) -> None:
         self.balance = Balance()
+        self.flights = Parking[Flight]()
         self._workers, self._depot = workers, depot
         self._itineraries: dict[Hashable, Itinerary | None] = {}
         self._benched: dict[int, tuple[float, float]] = {}  # until when, and for how long
@@ -49,6 +53,19 @@ class Dispatcher:
         seconds = min(4 * self._benched[index][1], most) if index in self._benched else least
         self._benched[index] = monotonic() + seconds, seconds
 
+    def parked(self, recipe: Recipe, stores: dict[int, Store], split: Split) -> Flight | None:
+        """A flight that has flown just this launch, with the residents just where they are now."""
+        return self.flights.take(_kind(recipe, stores, split))
+
+    def build(
+        self, job: JobState, stores: dict[int, Store], split: Split, itinerary: Itinerary
+    ) -> tuple[Flight, list[Promise[Any]]]:
+        """A new flight, and the steps that make its buffers."""
+        depot, growing = self._depot, list[Promise[Any]]()
+        for leg in itinerary.legs:
+            growing += depot.grow(leg.worker, depot.growth(leg.worker, leg.hulls_by(stores)))
+        return Flight(_kind(job.recipe, stores, split), job, stores, itinerary, depot), growing
+
     def itinerary(self, recipe: Recipe, stores: dict[int, Store], split: Split) -> Itinerary:
         key = recipe, split, *[store.where for store in stores.values()]
         if key not in self._itineraries:
@@ -72,9 +89,19 @@ class Dispatcher:
         for leg in itinerary.legs:
             self._depot.evict_for(leg.worker, leg.hulls_by(stores), leg.other_bytes)
 
-    def observe(self, flight: Flight) -> None:
+    def take_back(self, flight: Flight) -> None:
+        """For one that has landed."""
         if len(flight.itinerary.legs) > 1:
             self.balance.observe(flight.kernel_times(), self._depot.nbytes)
+        if flight.is_reusable:
+            flight.vacate()
+            self.flights.park(flight.kind, flight)
+        else:
+            flight.scrap()
+
+
+def _kind(recipe: Recipe, stores: dict[int, Store], split: Split) -> Hashable:
+    return recipe, split, *[(store.housing, store.where) for store in stores.values()]
 
 
 def alone(split: Split) -> Split:

@@ -1,74 +1,94 @@
-"""One launch over residents, sent down the lanes without waiting for the launches before it."""
+"""One launch over residents, sent down the lanes without waiting for the launches before it.
+
+A worker's leg is usually one batch, in a shuttle. Then the flight is kept, and flies again for the next launch like it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from abreast.errors import DeviceError, KernelError
-from abreast.plan import regions
-from abreast.plan.layout import Parcel, pack
-from abreast.plan.residency.itinerary import HOST, Itinerary, Leg, Range, Transfer
-from abreast.report import Span
+from abreast.plan.layout import Layout
+from abreast.plan.residency.itinerary import Itinerary, Leg, Range
+from abreast.protocol import Step
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState, Retry
 from abreast.runtime.loop import Promise
 from abreast.runtime.process import Refused, Reply
 from abreast.runtime.residents.depot import Depot
+from abreast.runtime.residents.exchange import Exchange
 from abreast.runtime.residents.lane import Lane, Turn
 from abreast.runtime.residents.store import Store
-from abreast.runtime.ring import Slot
 from abreast.runtime.shuttle import Shuttle
-from abreast.runtime.station import Place, download_step, upload_step
+from abreast.runtime.station import Place
 from abreast.runtime.trip import Trip
 
 
-class Flight:
-    def __init__(
-        self,
-        job: JobState,
-        stores: Mapping[int, Store],
-        itinerary: Itinerary,
-        depot: Depot,
-        on_news: Callable[[], None],
-    ) -> None:
-        self.job, self.itinerary = job, itinerary
-        self.steps: list[Promise[Any]] = []
-        self.trips: list[tuple[int, Range, Trip]] = []
-        self._stores, self._depot = stores, depot
-        self._relays: list[tuple[Lane, Slot]] = []
-        self.slot_bytes = itinerary.relayed_bytes
-        for leg in itinerary.legs:
-            if grown := depot.growth(leg.worker, leg.hulls_by(stores)):
-                self.steps += depot.grow(leg.worker, grown)
-        # Every download goes ahead of any launch, which might overwrite its bytes, and would delay the exchange.
-        arrivals = [[self._arrival(leg, transfer) for transfer in leg.transfers] for leg in itinerary.legs]
-        for leg, its_arrivals in zip(itinerary.legs, arrivals, strict=True):
-            lane = depot.lane(leg.worker)
-            places = {array: lane.buffers[store].place for array, store in stores.items()}
-            for chunk in leg.early:
-                self._launch(lane, chunk, places)
-            self.steps += [arrive() for arrive in its_arrivals]
-            for chunk in leg.late:
-                self._launch(lane, chunk, places)
-        for array, store in stores.items():
-            store.where = itinerary.afterwards[array]
-        self.has_news = False  # Every step has ended, or one has failed.
-        self._unfinished = len(self.steps)
-        for step in self.steps:
-            step.then(partial(self._note_end, step, on_news))
+class Chunk(NamedTuple):
+    worker: int
+    start: int
+    lane: Lane
+    trip: Trip
 
-    def _note_end(self, step: Promise[Any], on_news: Callable[[], None]) -> None:
-        self._unfinished -= 1
-        if not self._unfinished or step.error is not None:
-            self.has_news = True
-            on_news()
+
+class Flight:
+    """Used in this order: `depart`, then `commit` and `vacate`; then again, or `scrap`."""
+
+    job: JobState
+    has_news = False  # Every step has ended, or one has failed.
+
+    def __init__(
+        self, kind: Hashable, job: JobState, stores: Mapping[int, Store], itinerary: Itinerary, depot: Depot
+    ) -> None:
+        """The stores' buffers must cover what the itinerary needs."""
+        self.kind, self.itinerary = kind, itinerary
+        self.chunks: list[Chunk] = []
+        self._exchange = exchange = Exchange(itinerary, stores, depot)
+        self._shuttles: list[tuple[int, Lane, Shuttle]] = []
+        self._heavy: list[tuple[Leg, Lane]] = []
+        self._errors: list[BaseException] = []
+        self._unfinished = 0
+        for leg in itinerary.legs:
+            lane = depot.lane(leg.worker)
+            if shuttle := self._shuttle_for(job, leg, lane, lane.places(stores)):
+                self._shuttles.append((leg.worker, lane, shuttle))
+                self.chunks.append(Chunk(leg.worker, min(leg.early + leg.late)[0], lane, shuttle))
+            else:
+                self._heavy.append((leg, lane))
+        carried = {worker for worker, _, _ in self._shuttles}
+        self._supplies = [(depot.lane(each), steps) for each, steps in exchange.outgoing.items() if each not in carried]
+        self.slot_bytes = exchange.slot_bytes + sum(shuttle.slot_bytes for _, _, shuttle in self._shuttles)
+        self.is_reusable = not self._heavy
+
+    def depart(
+        self, job: JobState, stores: Mapping[int, Store], ahead: Iterable[Promise[Any]], on_news: Callable[[], None]
+    ) -> None:
+        """`ahead` is the steps already in the lanes that it can't do without."""
+        self.job, self.has_news, self._on_news = job, False, on_news
+        shares = job.report.shares
+        self._exchange.open(stores, shares)
+        for step in ahead:
+            self._follow(step)
+        for lane, steps in self._supplies:
+            self._follow(lane.post(steps, shares[lane.worker.index].spans))
+        for worker, lane, shuttle in self._shuttles:
+            if lane.is_clear():
+                reply = lane.note_sent(shuttle.depart(job, shares[worker], lane.after))
+                reply.then(partial(self._arrive, lane, shuttle, reply))
+                self._unfinished += 1
+            else:
+                self._follow(lane.enqueue(partial(self._shuttle_in_turn, lane, shuttle)))
+        for leg, lane in self._heavy:
+            self._send_piecemeal(leg, lane, stores)
+        afterwards = self.itinerary.afterwards
+        for array, store in stores.items():
+            store.where = afterwards[array]
 
     def raise_failure(self) -> None:
-        errors = [step.error for step in self.steps if step.error is not None]
-        if errors:
+        if errors := self._errors:
             # After a refused transfer the kernel ran on the wrong bytes, and is not to blame for what it did.
             causes = [error for kind in (Refused, KernelError) for error in errors if isinstance(error, kind)]
             raise (causes or errors)[0]
@@ -76,97 +96,115 @@ class Flight:
     async def commit(self, engine: Engine) -> None:
         job = self.job
         try:
-            for _, _, trip in self.trips:
-                await trip.commit()
+            for chunk in self.chunks:
+                await chunk.trip.commit()
         except Retry:
-            routes = [route for _, _, trip in self.trips for route in trip.layout.routes if route.home != "kept"]
+            routes = [route for chunk in self.chunks for route in chunk.trip.layout.routes if route.home != "kept"]
             if all(route.repeatable for route in routes):
                 raise
             raise DeviceError(f"{job.report.kernel}: a worker was lost while outputs were being committed.") from None
-        for worker, (start, _), trip in self.trips:
+        for worker, start, _, trip in self.chunks:
             engine.count(job, worker, start, trip)
 
+    def lanes(self) -> list[Lane]:
+        return [chunk.lane for chunk in self.chunks] + [lane for lane, _ in self._supplies]
+
+    def is_held_up(self) -> bool:
+        """Whether some worker has yet to supply its bytes."""
+        return bool(self._exchange.silent())
+
     def late_workers(self) -> list[int]:
-        """Those that owe an answer. Any others only wait for them."""
-        stations = {worker: trip.station for worker, _, trip in self.trips}
-        return [worker for worker, station in stations.items() if station.process.pending]
+        """Those that owe an answer, and are not merely waiting for another."""
+        owing = {chunk.worker for chunk in self.chunks if not chunk.trip.answered}
+        return sorted(owing - self._exchange.kept_waiting() | self._exchange.silent())
 
     def kernel_times(self) -> dict[int, tuple[float, float]]:
         """Each worker's fraction of the launch, and the seconds that it took."""
-        return {
-            leg.worker: (leg.fraction, sum(trip.seconds[0] for worker, _, trip in self.trips if worker == leg.worker))
-            for leg in self.itinerary.legs
-        }
+        seconds = dict.fromkeys([leg.worker for leg in self.itinerary.legs], 0.0)
+        for chunk in self.chunks:
+            seconds[chunk.worker] += chunk.trip.seconds[0]
+        return {leg.worker: (leg.fraction, seconds[leg.worker]) for leg in self.itinerary.legs}
 
-    def release(self) -> None:
+    def call_off(self) -> None:
+        """So that no worker waits for another that will never signal."""
+        self._exchange.call_off()
+
+    def vacate(self) -> None:
+        del self.job
+        for _, _, shuttle in self._shuttles:
+            shuttle.vacate()
+
+    def scrap(self) -> None:
         """Once every step has ended."""
-        for _, _, trip in self.trips:
-            trip.release()
-        while self._relays:
-            lane, slot = self._relays.pop()
-            lane.station.ring.give_back(slot)
+        self._exchange.scrap()
+        for chunk in self.chunks:
+            chunk.trip.release()
 
-    def _arrival(self, leg: Leg, transfer: Transfer) -> partial[Promise[None]]:
-        """Starts fetching bytes for a worker, and returns what puts their upload in its lane."""
-        store, lane, shares = self._stores[transfer.array], self._depot.lane(leg.worker), self.job.report.shares
-        target, nbytes = lane.buffers[store].place, regions.nbytes(transfer.region)
-        shares[leg.worker].bytes_in += nbytes
-        if transfer.source == HOST:
-            return partial(lane.upload, store.home, transfer.region, target, shares[leg.worker].spans)
-        shares[transfer.source].bytes_out += nbytes
-        source = self._depot.lane(transfer.source)
-        parcels, slot_bytes = pack(transfer.region, 0)
-        slot = source.station.ring.take(slot_bytes)
-        self._relays.append((source, slot))
-        fetched = source.enqueue(partial(self._send_out, source, source.buffers[store].place, parcels, slot))
-        self.steps.append(fetched)
-        return partial(lane.enqueue, partial(self._take_in, lane, target, parcels, slot, fetched))
+    def _shuttle_for(self, job: JobState, leg: Leg, lane: Lane, places: Mapping[int, Place]) -> Shuttle | None:
+        exchange, worker = self._exchange, leg.worker
+        if worker in exchange.bulk or (job.recipe.options.max_chunk is not None and len(leg.early + leg.late) > 1):
+            return None
+        early, late = ([_layout(job, lane, chunk) for chunk in chunks] for chunks in (leg.early, leg.late))
+        if not all(layout.is_light for layout in early + late):
+            return None
+        # Downloads go ahead of any launch, which might overwrite their bytes, and would delay the neighbours.
+        stops: list[Layout | Step] = [*exchange.outgoing.get(worker, ()), *early, *exchange.incoming[worker], *late]
+        return Shuttle(lane.station, job, (late or early)[-1], job.report.shares[worker], places, stops[:-1])
 
-    async def _send_out(self, lane: Lane, source: Place, parcels: tuple[Parcel, ...], slot: Slot, turn: Turn) -> None:
-        memory = lane.station.process.map(slot.segment)
-        reply = lane.send([download_step(parcel, source, memory) for parcel in parcels])
+    def _send_piecemeal(self, leg: Leg, lane: Lane, stores: Mapping[int, Store]) -> None:
+        places, spans = lane.places(stores), self.job.report.shares[leg.worker].spans
+        for chunk in leg.early:
+            self._send_chunk(lane, chunk, places)
+        for array, _, region in self._exchange.bulk.get(leg.worker, ()):
+            self._follow(lane.upload(stores[array].home, region, places[array], spans))
+        if steps := self._exchange.incoming[leg.worker]:
+            self._follow(lane.post(steps, spans))
+        for chunk in leg.late:
+            self._send_chunk(lane, chunk, places)
+
+    def _send_chunk(self, lane: Lane, chunk: Range, places: Mapping[int, Place]) -> None:
+        job, station, worker = self.job, lane.station, lane.worker.index
+        trip = Trip(station, job, _layout(job, lane, chunk), job.report.shares[worker])
+        self.slot_bytes += trip.layout.slot_bytes
+        self.chunks.append(Chunk(worker, chunk[0], lane, trip))
+        self._follow(lane.enqueue(partial(_trip_in_turn, lane, trip, places, station.next_ordinal(job.id))))
+
+    async def _shuttle_in_turn(self, lane: Lane, shuttle: Shuttle, turn: Turn) -> None:
+        reply = lane.note_sent(shuttle.depart(self.job, self.job.report.shares[lane.worker.index], lane.after))
         turn.keep(None)
-        self.job.report.shares[lane.worker.index].spans += map(Span._make, (await reply).spans)
+        await _accept(lane, shuttle, reply)
 
-    async def _take_in(
-        self, lane: Lane, target: Place, parcels: tuple[Parcel, ...], slot: Slot, fetched: Promise[None], turn: Turn
-    ) -> None:
-        await fetched
-        memory = lane.station.process.map(slot.segment)
-        reply = lane.send([upload_step(parcel, memory, target) for parcel in parcels])
-        turn.keep(None)
-        self.job.report.shares[lane.worker.index].spans += map(Span._make, (await reply).spans)
-
-    def _launch(self, lane: Lane, chunk: Range, places: Mapping[int, Place]) -> None:
-        job, station, worker = self.job, lane.station, lane.worker
-        layout = job.recipe.layout(*chunk, station, scratch=True)  # A launch ahead of this one may yet fail.
-        share, ordinal = job.report.shares[worker.index], station.next_ordinal(job.id)
-        trip = (
-            Shuttle.take(station, job, layout, share, places) if layout.is_light else Trip(station, job, layout, share)
-        )
-
-        self.slot_bytes += layout.slot_bytes
-        self.trips.append((worker.index, chunk, trip))
-        if type(trip) is Shuttle and lane.is_clear():
-            self.steps.append(lane.follow(_accept(lane, trip, trip.depart(ordinal, lane.after))))
+    def _arrive(self, lane: Lane, shuttle: Shuttle, reply: Reply) -> None:
+        if shuttle.has_succeeded(reply):
+            shuttle.receive(reply.value)
         else:
-            self.steps.append(lane.enqueue(partial(_send_in_turn, lane, trip, places, ordinal)))
+            self._follow(lane.follow(_accept(lane, shuttle, reply)))
+        self._note_end(None)
+
+    def _follow(self, step: Promise[Any]) -> None:
+        self._unfinished += 1
+        step.then(lambda: self._note_end(step.error))
+
+    def _note_end(self, error: BaseException | None) -> None:
+        self._unfinished -= 1
+        if error is not None:
+            self._errors.append(error)
+        if error is not None or not self._unfinished:
+            self.has_news = True
+            self._on_news()
 
 
-async def _send_in_turn(lane: Lane, trip: Trip, places: Mapping[int, Place], ordinal: int, turn: Turn) -> None:
-    if isinstance(trip, Shuttle):
-        reply = trip.depart(ordinal, lane.after)
-    else:
-        await trip.prepare(places, urgent=True)
-        lane.check()
-        reply = trip.send(ordinal, lane.after)
+def _layout(job: JobState, lane: Lane, chunk: Range) -> Layout:
+    return job.recipe.layout(*chunk, lane.station, scratch=True)  # A launch ahead of this one may yet fail.
+
+
+async def _trip_in_turn(lane: Lane, trip: Trip, places: Mapping[int, Place], ordinal: int, turn: Turn) -> None:
+    await trip.prepare(places, urgent=True)
+    lane.check()
+    reply = lane.note_sent(trip.send(ordinal, lane.after))
     turn.keep(None)
     await _accept(lane, trip, reply)
 
 
-def _accept(lane: Lane, trip: Trip, reply: Reply) -> Coroutine[Any, None, None]:
-    async def accept() -> None:
-        await LocalCrew.accept(lane.worker, trip, await reply)
-
-    lane.after = (reply.batch,)
-    return accept()
+async def _accept(lane: Lane, trip: Trip, reply: Reply) -> None:
+    await LocalCrew.accept(lane.worker, trip, await reply)

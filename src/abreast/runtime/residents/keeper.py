@@ -30,7 +30,6 @@ from abreast.runtime.recipe import Launchable
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.dispatcher import Dispatcher, alone
 from abreast.runtime.residents.doom import Doom, mark_lost
-from abreast.runtime.residents.flight import Flight
 from abreast.runtime.residents.lane import Abandoned
 from abreast.runtime.residents.orders import Get, Launch, Log, Order, Put, Remove, Replay, Set, answer, stores_of
 from abreast.runtime.residents.pipeline import Pipeline
@@ -50,7 +49,7 @@ class Keeper:
         self._dispatcher = Dispatcher(crew.workers, self._depot)
         self._sampler = Sampler(engine, crew, matcher, self._depot)
         self._stand_ins = StandIns(engine, crew, matcher, self._depot)
-        self._pipeline = Pipeline(engine, self._depot, self._dispatcher.observe, self._stand_ins.estimate)
+        self._pipeline = Pipeline(engine, self._depot, self._dispatcher.take_back, self._stand_ins.estimate)
         self._doom = Doom(engine)
         self._queue: deque[Order] = deque()
         self._launches: dict[JobState, Launch] = {}
@@ -83,6 +82,7 @@ class Keeper:
             await self._serving
         self._dismissed, self._pipeline.log = True, Log()
         self._depot.stores.clear()
+        self._dispatcher.flights.clear()
         await self._crew.dismiss()
 
     def wake(self) -> None:
@@ -197,18 +197,25 @@ class Keeper:
         if job.recipe.plan.strategy != "split" and not (split := await self._unshare(launch, split)):
             return False
         stores = launch.kept()
+        for store in stores.values():
+            store.used_by = job.id
+        if self._sampler.is_due(launch):
+            await pipeline.drain()
+            await self._sampler.take(launch, split)
+        if self._depot.is_damaged():
+            await pipeline.drain()
+        if job.over:
+            return True
+        if flight := dispatcher.parked(job.recipe, stores, split):
+            pipeline.send(launch, flight, ())
+            return True
         while obstacle := dispatcher.obstacle(itinerary := dispatcher.itinerary(job.recipe, stores, split), stores):
             if obstacle == "size":
                 return False
             await pipeline.checkpoint()
             dispatcher.make_room(itinerary, stores)
-        if self._sampler.is_due(launch):
-            await pipeline.drain()
-            await self._sampler.take(launch, itinerary)
-        if self._depot.is_damaged():
-            await pipeline.drain()
         if not job.over:
-            pipeline.add(launch, Flight(job, stores, itinerary, self._depot, pipeline.wake))
+            pipeline.send(launch, *dispatcher.build(job, stores, split, itinerary))
         return True
 
     async def _unshare(self, launch: Launch, split: Split) -> Split:
@@ -264,6 +271,8 @@ class Keeper:
 
     async def _start_over(self) -> None:
         """Goes back to the last checkpoint, and queues again all that was done or sent since."""
+        self._pipeline.call_off()
+        self._dispatcher.flights.clear()
         lanes = await self._depot.start_over()
         entries, sent = self._pipeline.take_back()
         interrupted = [order for order in chain(sent, islice(self._queue, 1)) if isinstance(order, Launch)]

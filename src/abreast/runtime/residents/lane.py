@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from abreast.geometry import Region
@@ -36,11 +37,12 @@ class Lane:
 
     def __init__(self, worker: Worker, station: Station) -> None:
         self.worker, self.station = worker, station
-        self.buffers: dict[Store, Buffer] = {}  # the least recently used first
+        self.buffers: dict[Store, Buffer] = {}
         self.nbytes = 0
         self.after: tuple[int, ...] = ()
         self.failure: BaseException | None = None  # of a step that nobody waits for
-        self.unfinished: set[Promise[Any]] = set()
+        self._tasks: set[Promise[Any]] = set()
+        self._replies: deque[Reply] = deque()  # with every unanswered one among them
         self._last_turn: Turn | None = None
         self._numbers: set[int] = set()  # of the buffers that the worker has been sent
 
@@ -74,21 +76,44 @@ class Lane:
                 self.failure = self.failure or error
                 raise
             finally:
-                self.unfinished.discard(task)
+                self._tasks.discard(task)
 
         task = self.station.loop.spawn(run())
-        self.unfinished.add(task)
+        self._tasks.add(task)
         return task
 
     def check(self) -> None:
         if self.failure is not None:
             raise Abandoned
 
-    def send(self, steps: list[Step]) -> Reply:
-        self.check()
-        reply = self.station.process.call(steps, self.after)
-        self.after = (reply.batch,)
+    def note_sent(self, reply: Reply) -> Reply:
+        self.after, replies = (reply.batch,), self._replies
+        while replies and replies[0].done:
+            replies.popleft()
+        replies.append(reply)
         return reply
+
+    def under_way(self) -> list[Promise[Any]]:
+        return [each for each in (*self._tasks, *self._replies) if not each.done]
+
+    def post(self, steps: list[Step], spans: list[Span], released: Buffer | None = None) -> Promise[None]:
+        def send() -> Reply:
+            if released is not None:
+                self._numbers.discard(released.place.memory)
+            return self.note_sent(self.station.process.call(steps, self.after))
+
+        async def hear(reply: Reply) -> None:
+            spans.extend(map(Span._make, (await reply).spans))
+
+        async def in_turn(turn: Turn) -> None:
+            reply = send()
+            turn.keep(None)
+            await hear(reply)
+
+        return self.follow(hear(send())) if self.is_clear() else self.enqueue(in_turn)
+
+    def places(self, stores: Mapping[int, Store]) -> dict[int, Place]:
+        return {array: self.buffers[store].place for array, store in stores.items()}
 
     def cover(self, store: Store, hull: Range, current: Region) -> Promise[Any]:
         """Gives the store a buffer for this hull, and carries over the bytes that are current in its old one."""
@@ -101,12 +126,14 @@ class Lane:
             steps += [*(copy_step(block, old.place, new.place) for block in current), Release(old.place.memory)]
             self._account(old.low - old.high)
         self._numbers.add(new.place.memory)
-        return self._post(steps, old)
+        store.housing = new_number()
+        return self.post(steps, [], old)
 
     def free(self, store: Store) -> None:
         if buffer := self.buffers.pop(store, None):
             self._account(buffer.low - buffer.high)
-            self._post([Release(buffer.place.memory)], buffer)
+            store.housing = new_number()
+            self.post([Release(buffer.place.memory)], [], buffer)
 
     def upload(self, array: HostArray, region: Region, target: Place, spans: list[Span]) -> Promise[None]:
         return self.enqueue(lambda _: self.station.upload(array, region, target, spans, self.after))
@@ -118,19 +145,9 @@ class Lane:
         self.failure = self.failure or Abandoned()
 
     def clear(self) -> None:
-        """Frees every buffer, once no step is unfinished."""
+        """Frees every buffer, once nothing is under way."""
         self.station.process.call([*map(Release, self._numbers)], self.after)
         self._account(-self.nbytes)
-
-    def _post(self, steps: list[Step], released: Buffer | None) -> Promise[None]:
-        async def step(turn: Turn) -> None:
-            reply = self.send(steps)
-            turn.keep(None)
-            if released is not None:
-                self._numbers.discard(released.place.memory)
-            await reply
-
-        return self.enqueue(step)
 
     def _account(self, nbytes: int) -> None:
         self.nbytes += nbytes

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
+from typing import Any
 
 from abreast.runtime.engine import Engine
 from abreast.runtime.loop import Promise
@@ -47,11 +48,12 @@ class Pipeline:
     def has_room(self) -> bool:
         return len(self.sent) < _WINDOW_LAUNCHES and self._slot_bytes < _WINDOW_BYTES
 
-    def add(self, launch: Launch, flight: Flight) -> None:
+    def send(self, launch: Launch, flight: Flight, ahead: Iterable[Promise[Any]]) -> None:
         launch.flight = flight
         launch.job.holds += 1
-        self._slot_bytes += flight.slot_bytes
         self.sent.append(launch)
+        flight.depart(launch.job, launch.kept(), ahead, self.wake)
+        self._slot_bytes += flight.slot_bytes
         if len(self.sent) == 1:
             self._note_first()
 
@@ -98,6 +100,11 @@ class Pipeline:
         await self._depot.checkpoint()
         self.log = Log()
 
+    def call_off(self) -> None:
+        for launch in self.sent:
+            if isinstance(launch, Launch) and launch.flight is not None:
+                launch.flight.call_off()
+
     def take_back(self) -> tuple[list[Entry], list[Sent]]:
         """Empties the log and the pipeline, once the devices have finished with what was sent."""
         entries, sent = self.log.entries, list(self.sent)
@@ -106,7 +113,7 @@ class Pipeline:
         self._durations.clear()
         for launch in sent:
             if isinstance(launch, Launch) and launch.flight is not None:
-                launch.flight.release()
+                launch.flight.scrap()
                 launch.flight = None
                 launch.job.report.retries += not launch.job.over
                 launch.job.holds -= 1
@@ -136,9 +143,8 @@ class Pipeline:
         if len(self._durations) > _WINDOW_LAUNCHES:
             self._durations.clear()
         self._durations[job.recipe] = job.call.values, seconds
-        self._on_landed(flight)
         self._slot_bytes -= flight.slot_bytes
-        flight.release()
+        self._on_landed(flight)
         job.holds -= 1
         self._engine.end(job)
         self._engine.settle(job)
@@ -155,7 +161,7 @@ class Pipeline:
         if self.sent and isinstance(first := self.sent[0], Launch) and first.flight is not None:
             values, seconds = self._durations.get(first.job.recipe, (None, 0.0))
             waited = monotonic() - self._first_since
-            if any(self._is_otherwise_busy(trip.station.process) for _, _, trip in first.flight.trips):
+            if any(self._is_otherwise_busy(lane.station.process) for lane in first.flight.lanes()):
                 self._first_since = monotonic()
             elif not self.spoilt:
                 expected = seconds if values == first.job.call.values else self._estimate(first, waited)

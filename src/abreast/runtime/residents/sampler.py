@@ -14,7 +14,7 @@ from abreast.plan.arrays import HostArray
 from abreast.plan.events import Run
 from abreast.plan.layout import needed
 from abreast.plan.residency import stretches
-from abreast.plan.residency.itinerary import Itinerary
+from abreast.plan.residency.itinerary import Split
 from abreast.plan.scheduler.witnesses import SAMPLING_BUDGET
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
@@ -50,7 +50,7 @@ class Sampler:
         nbytes = work.setup_bytes + work.chunk_bytes + work.unit_bytes * max(1, _ITEMS // work.unit_items)
         return nbytes * _SECONDS_A_BYTE < spare
 
-    async def take(self, launch: Launch, itinerary: Itinerary) -> None:
+    async def take(self, launch: Launch, split: Split) -> None:
         """Only while nothing is under way, just before the launch is sent."""
         job, self._saving_since = launch.job, monotonic()
         try:
@@ -67,7 +67,7 @@ class Sampler:
                 await self._depot.fetch(store, stretches.of_region(needed(footprint)), arrays[index])
             else:
                 await self._depot.copy(job.arrays[index], needed(footprint), arrays[index])
-        worker = self._random.choice(itinerary.legs).worker
+        worker, _ = self._random.choice(split)
         others = [index for index in work.most if index != worker and self._crew.workers[index].station is not None]
         run = Run(UNSCHEDULED, copy.id, worker, start, stop, True, self._random.choice(others or [worker]))
         launch.sample = Attempt(run, copy)

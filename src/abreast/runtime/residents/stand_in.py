@@ -22,6 +22,7 @@ from abreast.runtime.segments import sparse_bytes
 from abreast.runtime.supervisor import Worker
 
 _FIRST_AFTER_SECONDS = 2.0
+_COPY_SECONDS = 0.5  # Ample for what a worker supplies to others, which it does ahead of its kernel.
 _AGAIN_FACTOR = 4  # A kernel that has proved to be long gets this many times as long before its next stand-in.
 _SLOWER = 10  # The late worker was chosen for its speed, so it should be well ahead of the others.
 
@@ -35,7 +36,9 @@ class StandIns:
         """The seconds that a launch under way should take; 0 while that is not known."""
         job, flight = launch.job, launch.flight
         assert flight is not None
-        if answered := [trip for _, _, trip in flight.trips if trip.answered]:
+        if flight.is_held_up():
+            return _COPY_SECONDS
+        if answered := [chunk.trip for chunk in flight.chunks if chunk.trip.answered]:
             return sum(trip.seconds[0] for trip in answered) * job.recipe.whole.items / sum(t.items for t in answered)
         if (stand_in := launch.stand_in) is not None:
             return stand_in.report.seconds / _SLOWER if stand_in.error is None else 0.0

@@ -7,6 +7,7 @@ from abreast.plan.residency import stretches
 from abreast.plan.residency.itinerary import HOST, on_host
 from abreast.plan.residency.stretches import Stretches
 from abreast.runtime.job import Job
+from abreast.runtime.process import new_number
 
 
 class FailedWriter(NamedTuple):
@@ -24,6 +25,8 @@ class Store:
         self.home = home  # the host's copy, current where `where` says so
         self.saved = home  # as at the last checkpoint; another array than `home` only after a `set`
         self.where = on_host(home.nbytes, workers)
+        self.housing = new_number()  # changes whenever one of its buffers does
+        self.used_by = 0  # the latest job's id
         self.failed_writer: FailedWriter | None = None  # Until a caller hears of it, all that uses this fails too.
         self.lost: str | None = None  # why its contents can't be trusted
 
