@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from abreast.compiler.unit import Fault, Unit, Variant
 from abreast.geometry import Box, Grid, Region, Triple
+from abreast.report import Span
 
 Misbehaviour = Literal["constant", "stale", "crash", "hang", "slow", "bitflip"]
 
@@ -169,7 +170,7 @@ Phase = Literal["load", "upload", "kernel", "download"]
 
 class Done(Message):
     batch: int
-    spans: list[tuple[Phase, float, float]]  # start and end on `time.monotonic`; rough ones if not `timed`
+    spans: list[Span]  # of phases; rough ones if not `timed`
     failure: Failure | None = None
     fault: Fault | None = None
     printed: bytes = b""

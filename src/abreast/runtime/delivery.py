@@ -79,7 +79,7 @@ def deliver(job: JobState, threads: Threads, then: Callable[[JobState], None], p
             share.busy_seconds = covered([span for span in share.spans if span[0] in _DEVICE_ACTIVITIES])
     if isinstance(job.error, AbreastError):
         job.error.report, job.error.changed = report, job.changed_parameters()
-    future._end = None
+    future._end = future._loop = None
     if not (job.error or job.meter or job.printed or report.incidents):
         with future._condition:
             if not future._has_callbacks:

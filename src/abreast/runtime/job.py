@@ -13,7 +13,7 @@ from abreast.plan.call import Call, View
 from abreast.plan.events import Run
 from abreast.plan.ordering import Ticket, Touch
 from abreast.report import Report
-from abreast.runtime.loop import Promise, Timer
+from abreast.runtime.loop import Loop, Promise, Timer
 from abreast.runtime.process import Reply, new_number
 from abreast.runtime.recipe import Recipe
 from abreast.runtime.segments import Segment
@@ -30,6 +30,7 @@ class Job(Future[Report]):
 
     _heard = False  # Its caller knows that it failed.
     _cause: Job | None = None  # The earlier job whose failure this one passes on.
+    _loop: Loop | None = None  # to borrow while waiting
 
     def __init__(self, end: Callable[[BaseException], None]) -> None:
         super().__init__()
@@ -51,6 +52,8 @@ class Job(Future[Report]):
 
     def result(self, timeout: float | None = None) -> Report:
         try:
+            if timeout is None and (loop := self._loop) is not None:
+                loop.lend(None, lambda: self._loop is None)
             return super().result(timeout)
         except BaseException:
             if self.done() and not self.cancelled():

@@ -60,7 +60,8 @@ class Launcher(ABC):
     def submit(self, kernel: Launchable, /, *args: Any, global_size: Sizes, **keywords: Unpack[Keywords]) -> Job:
         """Like `run`, but returns at once. The arrays are the job's until it is done."""
         job, admit = self._job(kernel, args, global_size, **keywords)
-        self._engine.loop.hand_in(admit, idle=not self._engine.jobs)
+        job.future._loop = self._engine.loop
+        self._engine.hand_in(admit)
         if self._lifetime.closed:
             self._withdraw(job)
         return job.future

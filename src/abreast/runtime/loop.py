@@ -177,24 +177,25 @@ class Loop:
         del self._readers[descriptor]
         self._sources.unregister(descriptor)
 
-    def lend(self, begin: Callable[[], object], finished: Callable[[], bool]) -> None:
+    def lend(self, begin: Callable[[], object] | None, finished: Callable[[], bool]) -> None:
         """Posts `begin` and, if the loop is free, runs it on this thread for a moment or until `finished`."""
-        if not self._borrow(begin, finished):
+        if not self._borrow(begin, finished) and begin is not None:
             self.post(begin)
 
-    def hand_in(self, callback: Callable[[], object], idle: bool = False) -> None:
-        """Posts, and takes a step if the devices are idle or posts pile up: a busy caller's GIL starves the loop."""
+    def hand_in(self, callback: Callable[[], object], urgent: bool) -> None:
+        """Posts, and takes a step if that is urgent or posts pile up: a busy caller's GIL starves the loop."""
         waiting = len(self._inbox)
-        if not (waiting >= _PILE or (idle and not waiting)) or not self._borrow(callback, lambda: True):
+        if not (waiting >= _PILE or (urgent and not waiting)) or not self._borrow(callback, lambda: True):
             self.post(callback)
 
-    def _borrow(self, begin: Callable[[], object], finished: Callable[[], bool]) -> bool:
+    def _borrow(self, begin: Callable[[], object] | None, finished: Callable[[], bool]) -> bool:
         with _DeferredSignals():
             if self._stopped or not self._turn.acquire(timeout=_TURN_PATIENCE_SECONDS):
                 return False
             try:
                 if not self._stopped:
-                    self._inbox.append(begin)
+                    if begin is not None:
+                        self._inbox.append(begin)
                     self._run_until(finished)
                 return True
             finally:
@@ -204,7 +205,7 @@ class Loop:
         self._park.modify(self._sources, 0)
         try:
             deadline = monotonic() + _LOAN_SECONDS
-            self._step(self._sources.poll(0) if self._rung else [])
+            self._step(self._sources.poll(0))
             while not finished() and monotonic() < deadline:
                 if (events := self._sources.poll(0)) or self._inbox:
                     self._step(events)

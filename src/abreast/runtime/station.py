@@ -20,7 +20,7 @@ from abreast.runtime.room import Room
 from abreast.runtime.segments import MARGIN, Segment, segment_of
 
 _STREAM_PIECE_BYTES = 16 << 20
-_STREAM_LANES = 8
+_MOST_CARRIERS = 8
 _WARM_UP_SECONDS = 0.03
 _DEVICE_MEMORY_SHARE = 0.9  # The driver and the kernels' stacks need the rest.
 
@@ -120,10 +120,10 @@ class Station:
     async def stream(self, region: Region, carry: Callable[[Slot, Parcel], Coroutine[Any, None, None]]) -> None:
         """Has several slots carry a region, piece by piece, so that host copies and transfers overlap."""
         nbytes = regions.nbytes(region)
-        size = min(max(nbytes // _STREAM_LANES, 1 << 20), _STREAM_PIECE_BYTES)
+        size = min(max(nbytes // _MOST_CARRIERS, 1 << 20), _STREAM_PIECE_BYTES)
         pieces: Iterator[Parcel] = (piece for whole in pack(region, 0)[0] for piece in cut(whole, size - 256))
 
-        async def lane() -> None:
+        async def carrier() -> None:
             slot = self.ring.take(min(size, nbytes))
             try:
                 for piece in pieces:
@@ -131,10 +131,13 @@ class Station:
             finally:
                 self.ring.give_back(slot)
 
-        await gather([self.loop.spawn(lane()) for _ in range(min(_STREAM_LANES, -(-nbytes // size)))])
+        if nbytes > size:
+            await gather([self.loop.spawn(carrier()) for _ in range(min(_MOST_CARRIERS, -(-nbytes // size)))])
+        elif nbytes:
+            await carrier()
 
     async def transfer(self, steps: list[Step], spans: list[Span], after: tuple[int, ...]) -> None:
-        spans += map(Span._make, (await self.process.call(steps, after)).spans)
+        spans += (await self.process.call(steps, after)).spans
 
     async def copy(self, activity: Activity, slot: Slot, moves: list[Move], spans: list[Span]) -> None:
         started = monotonic()

@@ -90,9 +90,8 @@ class Trip:
         if self._guest and not self._buffers:
             self._leave_device()
         kernel = link = 0.0
-        for span in done.spans:
-            self.share.spans.append(Span._make(span))
-            phase, start, end = span
+        self.share.spans += done.spans
+        for phase, start, end in done.spans:
             if phase == "kernel":
                 kernel += end - start
             elif phase == "load":  # Some back ends compile again for each shape of launch.

@@ -34,6 +34,7 @@ from abreast.protocol import (
     Signal,
     Unload,
 )
+from abreast.report import Span
 from abreast.worker.backend import Backend, Findings, Refusal
 from abreast.worker.backlog import Backlog
 from abreast.worker.store import Held, Store
@@ -156,7 +157,7 @@ class Engine:
                     work.append(step)
                     started = monotonic()
                     if self._backend.prepare(store.kernels[step.kernel], step):
-                        done.spans.append(("load", started, monotonic()))
+                        done.spans.append(Span("load", started, monotonic()))
                 elif type(step) is Copy:
                     work.append(step)
                 elif type(step) is Signal or type(step) is Await:
@@ -172,7 +173,7 @@ class Engine:
                     self._channel.flush()  # Compiling takes a while.
                     started = monotonic()
                     store.load(step)
-                    done.spans.append(("load", started, monotonic()))
+                    done.spans.append(Span("load", started, monotonic()))
                 elif isinstance(step, Describe):
                     done.listings = self._backend.listings(store.kernels[step.kernel])
             except Refusal as refusal:
@@ -240,7 +241,7 @@ class Engine:
         if flight.marks:
             now = self._time_phases(flight, now)
         elif flight.phase is not None:
-            done.spans.append((flight.phase, max(flight.started, lane.free_at), now))
+            done.spans.append(Span(flight.phase, max(flight.started, lane.free_at), now))
         lane.free_at = now
         self._backend.recycle(flight.end)
         for taken in flight.retired:
@@ -260,7 +261,7 @@ class Engine:
         for (phase, event), length in zip(flight.marks, lengths, strict=True):
             end, previous = start + length, self._phase_ended[phase]
             # Up to the end of another batch's same phase, this one was only queueing for the link or the device.
-            flight.done.spans.append((phase, previous if start < previous < end else start, end))
+            flight.done.spans.append(Span(phase, previous if start < previous < end else start, end))
             self._phase_ended[phase] = max(previous, end)
             self._backend.recycle(event)
             start = end

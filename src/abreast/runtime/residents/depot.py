@@ -39,6 +39,8 @@ class Depot:
         self.nbytes = 0
         self.lanes: dict[int, Lane] = {}
         self._loop, self._crew = loop, crew
+        self._copied = Promise[None](loop)
+        self._copied.keep(None)
 
     def lane(self, index: int) -> Lane:
         lane = self.lanes.get(index)
@@ -123,16 +125,14 @@ class Depot:
         for lane in self.lanes.values():
             lane.free(store)
 
-    async def fetch(self, store: Store, wanted: Stretches, target: HostArray) -> None:
-        """Copies current bytes to an array of the host's, from wherever they are."""
-        await gather(
-            [
-                self.copy(store.home, region, target)
-                if holder == HOST
-                else self.lanes[holder].download(self.lanes[holder].buffers[store].place, region, target, [])
-                for holder, region in sources(store.where, wanted)
-            ]
-        )
+    def fetch(self, store: Store, wanted: Stretches, target: HostArray) -> list[Promise[None]]:
+        """Starts copying current bytes to an array of the host's, from wherever they are."""
+        return [
+            self.copy(store.home, region, target)
+            if holder == HOST
+            else self.lanes[holder].download(self.lanes[holder].buffers[store].place, region, target, [])
+            for holder, region in sources(store.where, wanted)
+        ]
 
     async def snapshot(self, job: JobState) -> tuple[Sequence[HostArray | None], int]:
         """Copies of a job's plain arrays for the log, and their size. A replay needs only those that are read."""
@@ -142,7 +142,7 @@ class Depot:
             if array is ABSENT or not use.read:
                 copies.append(ABSENT if array is ABSENT else None)
             else:
-                copies.append(copy := HostArray(np.empty(array.nbytes, np.uint8)))
+                copies.append(copy := blank(array.nbytes))
                 nbytes += array.nbytes
                 await self.copy(array, (Block(0, array.nbytes),), copy)
         return copies, nbytes
@@ -150,8 +150,8 @@ class Depot:
     async def checkpoint(self) -> None:
         """Brings every resident home. Nothing changes until all is here, since a worker may die on the way."""
         away = {store: its for store in self.stores if (its := store.away())}
-        arrivals = {store: HostArray(np.empty(store.nbytes, np.uint8)) for store in away}
-        await gather([self._loop.spawn(self.fetch(store, its, arrivals[store])) for store, its in away.items()])
+        arrivals = {store: blank(store.nbytes) for store in away}
+        await gather([step for store, its in away.items() for step in self.fetch(store, its, arrivals[store])])
         for store, its in away.items():
             if 2 * stretches.size(its) < store.nbytes:
                 await self.copy(arrivals[store], stretches.to_region(its), store.home)
@@ -187,13 +187,18 @@ class Depot:
         return lanes
 
     def copy(self, source: HostArray, region: Region, target: HostArray) -> Promise[None]:
+        if regions.nbytes(region) <= _COPY_PIECE_BYTES:
+            for block in region:
+                _copy_block(source, block, target)
+            return self._copied
         blocks = [piece.block for parcel in pack(region, 0)[0] for piece in cut(parcel, _COPY_PIECE_BYTES)]
-        chores = [partial(_copy_block, source, block, target) for block in blocks]
-        if regions.nbytes(region) > _COPY_PIECE_BYTES:
-            return self._crew.copier.threads.run(self._loop, chores)
-        for chore in chores:
-            chore()
-        return self._crew.copier.threads.run(self._loop, [])
+        return self._crew.copier.threads.run(
+            self._loop, [partial(_copy_block, source, each, target) for each in blocks]
+        )
+
+
+def blank(nbytes: int) -> HostArray:
+    return HostArray(np.empty(nbytes, np.uint8))
 
 
 async def _until_still(lanes: Sequence[Lane]) -> None:

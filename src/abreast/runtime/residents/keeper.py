@@ -11,6 +11,7 @@ devices, or keeps failing there, runs *at home*: as an ordinary job on the host'
 from __future__ import annotations
 
 from collections import deque
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import chain, islice
 from time import monotonic
@@ -18,7 +19,9 @@ from time import monotonic
 import numpy as np
 
 from abreast.errors import ArgumentError, DeviceError
+from abreast.geometry import Block
 from abreast.plan.arrays import HostArray
+from abreast.plan.layout import LIGHT_BYTES
 from abreast.plan.residency.itinerary import Split
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
@@ -27,7 +30,7 @@ from abreast.runtime.loop import Promise, gather
 from abreast.runtime.matching import ABSENT, Matcher
 from abreast.runtime.process import Lost, Refused
 from abreast.runtime.recipe import Launchable
-from abreast.runtime.residents.depot import Depot
+from abreast.runtime.residents.depot import Depot, blank
 from abreast.runtime.residents.dispatcher import Dispatcher, alone
 from abreast.runtime.residents.doom import Doom, mark_lost
 from abreast.runtime.residents.lane import Abandoned
@@ -148,13 +151,8 @@ class Keeper:
                 if send and first_try:
                     await gather(depot.spread(store, self._dispatcher.split([*range(len(self._crew.workers))])))
                 answer(future)
-            case Get(store, target, future):
-                await pipeline.drain()
-                if obstacle := self._obstacle(store, "get"):
-                    answer(future, obstacle)
-                elif not future.done():
-                    await depot.fetch(store, store.everything, target)
-                    answer(future)
+            case Get():
+                await self._get(*order)
             case Set(store, home):
                 store.reset(home)
                 store.lost = None
@@ -165,6 +163,24 @@ class Keeper:
         self._queue.popleft()
         if type(order) is Launch and order.flight is not None and order.borrowed:
             await pipeline.drain()  # Until it retires, the residents that it borrowed are out of date.
+
+    async def _get(self, store: Store, target: HostArray, future: Future[None]) -> None:
+        depot, early = self._depot, None
+        if self._pipeline.sent and store.nbytes <= LIGHT_BYTES and store in depot.stores:
+            # It follows the launches at once, which saves a round trip, but they may yet fail.
+            early = blank(store.nbytes)
+            fetching = depot.fetch(store, store.everything, early)
+        await self._pipeline.drain()
+        if early is not None:
+            await gather(fetching)
+        if obstacle := self._obstacle(store, "get"):
+            answer(future, obstacle)
+        elif not future.done():
+            if early is None:
+                await gather(depot.fetch(store, store.everything, target))
+            else:
+                await depot.copy(early, (Block(0, store.nbytes),), target)
+            answer(future)
 
     def _obstacle(self, store: Store, subject: str) -> Exception | None:
         if store.lost is not None:
@@ -229,9 +245,9 @@ class Keeper:
         # Private copies are merged on the host, so for this launch those residents are plain arrays.
         if stores := {index: launch.stores[index] for index in merged if index in launch.stores}:
             await self._pipeline.drain()
-            arrays = {index: HostArray(np.empty(store.nbytes, np.uint8)) for index, store in stores.items()}
+            arrays = {index: blank(store.nbytes) for index, store in stores.items()}
             for index, store in stores.items():
-                await self._depot.fetch(store, store.everything, arrays[index])
+                await gather(self._depot.fetch(store, store.everything, arrays[index]))
             launch.borrowed = stores
             self._matcher.rebind(launch.job, launch.kernel, arrays)
         return split

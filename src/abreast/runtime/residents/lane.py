@@ -103,7 +103,7 @@ class Lane:
             return self.note_sent(self.station.process.call(steps, self.after))
 
         async def hear(reply: Reply) -> None:
-            spans.extend(map(Span._make, (await reply).spans))
+            spans.extend((await reply).spans)
 
         async def in_turn(turn: Turn) -> None:
             reply = send()

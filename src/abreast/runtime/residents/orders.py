@@ -16,6 +16,7 @@ from abreast.runtime.residents.flight import Flight
 from abreast.runtime.residents.store import Store
 
 _MOST_ENTRIES = 8192
+_BYTES_FOR_MOST_ENTRIES = 256 << 20  # Larger residents get a longer log, which stays under 2% of their size.
 _LEAST_BYTES = 32 << 20
 _LEAST_SECONDS = 1.0
 _SECONDS_A_BYTE = 50 / 10e9  # Fifty times a checkpoint's cost, so that checkpoints take 2% of the time.
@@ -98,7 +99,7 @@ class Log:
 
     def is_long(self, resident_bytes: int) -> bool:
         return (
-            len(self.entries) >= _MOST_ENTRIES
+            len(self.entries) >= _MOST_ENTRIES * max(1.0, resident_bytes / _BYTES_FOR_MOST_ENTRIES)
             or self.nbytes > max(_LEAST_BYTES, resident_bytes)
             or self.seconds > max(_LEAST_SECONDS, resident_bytes * _SECONDS_A_BYTE)
         )

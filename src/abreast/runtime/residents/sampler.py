@@ -19,6 +19,7 @@ from abreast.plan.scheduler.witnesses import SAMPLING_BUDGET
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import Attempt
+from abreast.runtime.loop import gather
 from abreast.runtime.matching import Matcher
 from abreast.runtime.opinions import UNSCHEDULED
 from abreast.runtime.residents.depot import Depot
@@ -64,7 +65,7 @@ class Sampler:
         stop = partition.fit(start, min(work.stop, start + max(1, _ITEMS // work.unit_items)))
         for index, footprint in enumerate(copy.recipe.plan.footprints(partition.box(start, stop))):
             if store := launch.stores.get(index):
-                await self._depot.fetch(store, stretches.of_region(needed(footprint)), arrays[index])
+                await gather(self._depot.fetch(store, stretches.of_region(needed(footprint)), arrays[index]))
             else:
                 await self._depot.copy(job.arrays[index], needed(footprint), arrays[index])
         worker, _ = self._random.choice(split)
