@@ -61,6 +61,12 @@ def test_one_device_finishes_the_job_by_restarting(device, fault):
         assert kinds(run_case(pool, "in_place", np.copy, verify="off")) == {fault}
 
 
+def test_one_device_finishes_though_it_hangs_on_a_second_opinion_with_chunks_behind_it():
+    with abreast.Pool(Faulty("cpu", "hang", after_chunks=3)) as pool, warnings.catch_warnings(action="ignore"):
+        pool.run(program.step, x := np.zeros(3500, np.uint32), 1, global_size=x.size, max_chunk=1000, timeout=60)
+    assert (x == 1).all()
+
+
 def test_a_device_that_crashes_on_every_second_chunk_does_not_get_the_kernel_blamed():
     with abreast.Pool(Faulty("cpu", "crash", after_chunks=1)) as pool, pytest.warns(abreast.DeviceWarning):
         pool.run(program.step, x := np.zeros(1000, np.uint32), 1, global_size=x.size, max_chunk=256)

@@ -28,8 +28,7 @@ def watch(state: State, now: float) -> None:
         expected = _expected(oldest, worker) + worker.owed
         grace = _COMPILE_SECONDS * oldest.guessed
         worker.stalled = elapsed > _STALL_FACTOR * expected + _STALL_SECONDS + grace
-        # A second run of the oldest may be waiting behind the others, so they too must be accounted for.
-        suspects = [attempt for attempt in worker.queue if attempt.job is oldest.job] if oldest.witnessed else [oldest]
+        suspects = _suspects(worker)
         if any(attempt.unfinished != [] for attempt in suspects):
             continue
         if oldest.rescuing and oldest.guessed:  # it may be far slower than the winner, and nobody needs its answer
@@ -71,6 +70,12 @@ def settle(state: State, winner: Attempt, seconds: float) -> None:
         loser.patience += seconds * slower
         if running:
             state.give_back(job, loser.unfinished)
+
+
+def _suspects(worker: Worker) -> list[Attempt]:
+    """What may hold up a worker's oldest attempt, whose second run can be waiting behind the others."""
+    oldest = worker.queue[0]
+    return [attempt for attempt in worker.queue if attempt.job is oldest.job] if oldest.witnessed else [oldest]
 
 
 def _waves(attempt: Attempt) -> float:
@@ -123,7 +128,8 @@ def _race(state: State, attempt: Attempt, remaining: float | None, now: float) -
 
 def _should_double(attempt: Attempt, host: Worker, now: float) -> bool:
     """With no other worker to ask, only a fresh process on the same device can tell a hang from a long kernel."""
-    if attempt.doubled or attempt is not host.queue[0] or not host.ready or host.id not in attempt.job.most:
+    first = next((suspect for suspect in _suspects(host) if suspect.unfinished != []), None)
+    if attempt.doubled or attempt is not first or not host.ready or host.id not in attempt.job.most:
         return False
     limit = _DOUBLE_GUESSED_SECONDS if attempt.guessed else _DOUBLE_SECONDS
     return now - host.since > max(limit, _DOUBLE_FACTOR * _expected(attempt, host))
