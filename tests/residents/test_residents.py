@@ -1,4 +1,6 @@
 import concurrent.futures
+import contextlib
+import math
 import os
 import signal
 
@@ -7,7 +9,8 @@ import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
-from abreast.runtime.residents import orders, sampler
+from abreast.runtime import process
+from abreast.runtime.residents import orders, pipeline, sampler
 from abreast.testing import Faulty
 
 N = 50_021
@@ -71,6 +74,61 @@ def test_only_halo_rows_move(twins):
     for report in blur(twins, 20)[2:]:
         assert all(share.items for share in report.shares)
         assert all(0 < share.bytes_in <= 3 * 4 * SIDE for share in report.shares)
+
+
+def test_a_worker_between_two_others_exchanges_both_ways_in_one_checked_chunk(pools):
+    for report in blur(pools("cpu", "cpu", "cpu"), 120)[:3]:
+        assert [share.chunks for share in report.shares] == [1, 1, 1] and report.checks == 3
+
+
+def test_a_recurring_launch_takes_new_scalars_inputs_and_contents(twins):
+    total, expected = twins.put(np.zeros(1000, np.float32)), np.zeros(1000, np.float32)
+    addend = twins.empty(1000, np.float32)
+    for k in range(1, 100):
+        addend.set(contents := np.arange(1000, dtype=np.float32) % k)
+        twins.submit(program.saxpy, k % 3, addend, total, global_size=1000)
+        twins.submit(program.saxpy, k % 5, contents + 1, total, global_size=1000)
+        expected += k % 3 * contents + k % 5 * (contents + 1)
+        if k % 10 == 0:
+            np.testing.assert_array_equal(total.get(), expected)
+
+
+def test_a_get_behind_a_launch_that_fails_leaves_its_array_alone(pools):
+    pool, at, out = pools("cpu"), np.array([0, 1, 2, 99], np.int32), np.full(4, 7, np.int32)
+    x = pool.put(np.zeros(4, np.int32))
+    pool.submit(program.gather, at, at, x, global_size=4)
+    with pytest.raises(abreast.JobStopped):
+        x.get(out)
+    assert (out == 7).all()
+
+
+@contextlib.contextmanager
+def frozen_supplier(monkeypatch):
+    """A pool, and a launch that waits for its second worker's halo. That worker's heartbeat is never missed."""
+    monkeypatch.setattr(process, "_FROZEN_SECONDS", math.inf)
+    monkeypatch.setattr(sampler, "_FIXED_SECONDS", math.inf)
+    with abreast.Pool(["cpu", "cpu"]) as pool:
+        x, y = pool.put(plate()), pool.put(plate())
+        # Under another keyword, so that the next launch has no earlier time to be compared with.
+        pool.run(grid.blur, x, y, SIDE, global_size=(SIDE, SIDE), reproducible=True)
+        os.kill(pool.workers[1].pid, signal.SIGSTOP)
+        yield pool, pool.submit(grid.blur, y, x, SIDE, global_size=(SIDE, SIDE))
+        np.testing.assert_array_equal(x.get(), blurred(plate(), 2))
+
+
+def test_a_worker_that_waits_for_a_halo_runs_other_jobs(monkeypatch):
+    monkeypatch.setattr(pipeline, "_OVERDUE_SECONDS", math.inf)
+    with frozen_supplier(monkeypatch) as (pool, waiting):
+        plain = np.zeros(8, np.uint32)
+        pool.run(program.step, plain, 5, global_size=8, devices=pool.workers[0])
+        assert (plain == 5).all() and not waiting.done()
+        os.kill(pool.workers[1].pid, signal.SIGCONT)
+
+
+@ignores_incidents
+def test_a_halo_that_never_comes_is_blamed_on_its_supplier(monkeypatch):
+    with frozen_supplier(monkeypatch) as (_, waiting):
+        assert [(each.kind, each.share) for each in waiting.result().incidents] == [("hang", 1)]
 
 
 def test_nothing_moves_on_one_worker(pool):
