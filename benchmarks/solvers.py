@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from halo_model import seconds_a_launch
 from harness import CupyProgram, gpu, seconds
 
 import abreast
@@ -18,7 +19,7 @@ import abreast
 heat, cg = (
     runpy.run_path(Path(__file__).parents[1] / "examples" / name) for name in ("heat.py", "conjugate_gradients.py")
 )
-H100_BYTES_A_SECOND = 3e12
+H100_ITEM_SECONDS = {"at the speed that CuPy reaches": 263e-6 / 8192**2, "at the memory's limit": 8 / 3e12}
 
 
 def time_heat(pool, side, steps, repeats=3):
@@ -108,17 +109,30 @@ def on_workers(side=8192, steps=20):
         f"Heat, {side}^2, on two one-core workers: efficiency {alone / together / 2:.2f}; {rows:.1f} rows move a step"
     )
 
-    # A model of eight GPUs: the real runtime drives eight workers with next to no work, which leaves the host's cost.
-    with abreast.Pool(["cpu"] * 8) as pool:
-        time_heat(pool, 256, 20)
+
+def host_seconds(pool, launches=400):
+    """The runtime's own time for each step. The plate is so small that the workers have next to nothing to do."""
+    plates, side = [pool.put(np.ones((512, 512), np.float32)) for _ in range(2)], 512
+    times = []
+    for _ in range(8):
         started = time.process_time()
-        time_heat(pool, 256, 100)
-        host = (time.process_time() - started) / 400
-    device = 2 * 4 * 32768**2 / 8 / H100_BYTES_A_SECOND
-    print(
-        f"Heat, 32768^2, on eight modelled H100s: a step takes each {device * 1e3:.2f} ms and the host "
-        f"{host * 1e3:.2f} ms, so efficiency is at most {device / max(device, host):.2f}"
-    )
+        for _ in range(launches):
+            job = pool.submit(heat["program"].diffuse, *plates, side, side, global_size=(side, side))
+            plates.reverse()
+        job.result()
+        times.append((time.process_time() - started) / launches)
+    return statistics.median(times[1:])
+
+
+def on_modelled_gpus(gpus=8, side=32768):
+    with abreast.Pool(["cpu"] * gpus) as pool:
+        host = host_seconds(pool)
+    plates = np.empty((2, side, side), np.float32)  # never touched
+    plan = heat["program"].diffuse.explain(*plates, side, side, global_size=(side, side))
+    print(f"Heat, {side}^2, on {gpus} modelled H100s, where a step costs the host {host * 1e3:.2f} ms:")
+    for label, item_seconds in H100_ITEM_SECONDS.items():
+        alone, together = (seconds_a_launch(plan, plates[0].nbytes, count, item_seconds, host) for count in (1, gpus))
+        print(f"  {label}: {together * 1e3:.2f} ms a step, efficiency {alone / together / gpus:.2f}")
 
 
 if __name__ == "__main__":
@@ -126,3 +140,4 @@ if __name__ == "__main__":
         on_gpu()
     if "gpu" not in sys.argv:
         on_workers()
+        on_modelled_gpus()

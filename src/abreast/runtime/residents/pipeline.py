@@ -16,7 +16,7 @@ from abreast.runtime.residents.flight import Flight
 from abreast.runtime.residents.lane import Abandoned
 from abreast.runtime.residents.orders import Entry, Launch, Log, Remove, Replay, Set
 
-_WINDOW_LAUNCHES = 48
+WINDOW_LAUNCHES = 48
 _WINDOW_BYTES = 256 << 20
 _WATCH_SECONDS = 0.05
 _OVERDUE_SECONDS, _OVERDUE_FACTOR = 3.0, 20
@@ -46,7 +46,7 @@ class Pipeline:
         self._news: Promise[None] | None = None
 
     def has_room(self) -> bool:
-        return len(self.sent) < _WINDOW_LAUNCHES and self._slot_bytes < _WINDOW_BYTES
+        return len(self.sent) < WINDOW_LAUNCHES and self._slot_bytes < _WINDOW_BYTES
 
     def send(self, launch: Launch, flight: Flight, ahead: Iterable[Promise[Any]]) -> None:
         launch.flight = flight
@@ -140,7 +140,7 @@ class Pipeline:
             store.reset(job.arrays[index])
             log.entries.append(Set(store, store.home))
             log.nbytes += store.nbytes
-        if len(self._durations) > _WINDOW_LAUNCHES:
+        if len(self._durations) > WINDOW_LAUNCHES:
             self._durations.clear()
         self._durations[job.recipe] = job.call.values, seconds
         self._slot_bytes -= flight.slot_bytes
