@@ -9,7 +9,7 @@ import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
-from abreast.runtime import process
+from abreast.runtime import vitals
 from abreast.runtime.residents import orders, pipeline, sampler
 from abreast.testing import Faulty
 
@@ -105,7 +105,7 @@ def test_a_get_behind_a_launch_that_fails_leaves_its_array_alone(pools):
 @contextlib.contextmanager
 def frozen_supplier(monkeypatch):
     """A pool, and a launch that waits for its second worker's halo. That worker's heartbeat is never missed."""
-    monkeypatch.setattr(process, "_FROZEN_SECONDS", math.inf)
+    monkeypatch.setattr(vitals, "_FROZEN_SECONDS", math.inf)
     monkeypatch.setattr(sampler, "_FIXED_SECONDS", math.inf)
     with abreast.Pool(["cpu", "cpu"]) as pool:
         x, y = pool.put(plate()), pool.put(plate())

@@ -10,7 +10,7 @@ import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
-from abreast.runtime import process
+from abreast.runtime import vitals
 from abreast.testing import Faulty
 
 N = 60_000
@@ -126,7 +126,7 @@ def test_the_kernel_is_not_blamed_before_a_busy_healthy_worker_has_had_its_turn(
 
 
 def test_a_hang_is_found_though_a_kernel_waits_to_be_compiled_behind_it(monkeypatch):
-    monkeypatch.setattr(process, "_QUEUED_COMPILE_SECONDS", 0.1)
+    monkeypatch.setattr(vitals, "_QUEUED_COMPILE_SECONDS", 0.1)
     with abreast.Pool([Faulty("cpu", "hang"), "cpu"]) as pool, warnings.catch_warnings(action="ignore"):
         station, arrays = pool.workers[0].station, np.zeros((2, N), np.uint32)
         first = pool.submit(program.step, arrays[0], 1, global_size=N, max_chunk=2_000)

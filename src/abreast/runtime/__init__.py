@@ -1,1 +1,18 @@
-"""Carries out what `plan` decides: jobs, staging, shared memory and the supervision of workers."""
+"""Carries out what `plan` decides. In the order that a job meets them:
+
+launcher, matching, recipe   check a call, and work out what launches of its shape share
+job, engine, delivery        its state, its life, and how its caller hears of it
+express, shuttle, parking    the short way, for small launches that recur
+crew, trip, merging          one chunk's way through one worker
+checks, opinions, inquest    whether a result counts, and whose fault a failure is
+faults, evidence, bundle     what is said of a fault, and kept of it
+residents/                   launches on arrays that stay on the devices
+
+And what they all stand on:
+
+loop, threads, lifetime      who runs what, and how it all ends
+discovery, placement         which devices there are, and on which cores their workers run
+supervisor, process, vitals  a worker, one life of it, and whether that is frozen
+station, room, ring          a running worker, its memory, and its staging slots
+segments                     host memory that workers can map
+"""

@@ -120,6 +120,9 @@ class LocalCrew:
                 if station.room.held:
                     station.room.forget(job.id)
 
+    def has_nobody_for(self, job: JobState) -> bool:
+        return all(self.workers[index].gone for index in job.recipe.work.most)
+
     def explain_stranding(self, job: JobState) -> Exception:
         return self._inquest.explain_stranding(job)
 

@@ -10,8 +10,6 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from functools import partial
-from math import inf
-from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 from weakref import WeakSet
@@ -23,14 +21,9 @@ from abreast.protocol import Batch, Done, Failure, Limits, Load, Map, Opened, Re
 from abreast.report import IncidentKind
 from abreast.runtime.loop import Loop, Promise
 from abreast.runtime.segments import Segment
+from abreast.runtime.vitals import WATCH_SECONDS, Vitals
 
-_WATCH_SECONDS = 0.25
-_FROZEN_SECONDS = 2.0  # without a heartbeat or any CPU time
-_SILENT_SECONDS = 60.0  # without a heartbeat, however busy it looks
 _REAP_SECONDS = 10.0
-_COMPILE_SECONDS = 120.0
-_QUEUED_COMPILE_SECONDS = 5.0  # behind an unanswered batch, which may be hung and keep it from ever starting
-_LATE_COMPILE_SECONDS = 20.0
 _MOST_KERNELS = 256
 _STDERR_TAIL_BYTES = 1500
 
@@ -83,15 +76,9 @@ class Process:
         self.unmappable: WeakSet[Segment] = WeakSet()
         self._on_lost = on_lost
         self._kernels: dict[Hashable, tuple[int, Reply]] = {}
-        self._loads: dict[int, float] = {}  # when each unanswered one was sent, by its batch
         self._segments: dict[Segment, int] = {}
         self._unsent_segments: deque[Segment] = deque()
         self._flushing, self._watching = False, True
-        self._heard = self._ran = monotonic()
-        self._cpu_ticks = 0
-        self._oldest: tuple[int | None, float] = None, 0.0  # the first unanswered batch, and since when
-        self._backend = setup.device.backend
-        self._loaded = self._compiling_until = -inf
 
         with ExitStack() as ours, ExitStack() as theirs:
             mine, their_end = socket.socketpair()
@@ -106,10 +93,11 @@ class Process:
             self.close_descriptors = ours.pop_all().close
         self._channel: Channel[Opened | Done] = Channel(mine, Opened | Done)
         self.pid = self._child.pid
+        self._vitals = Vitals(self.pid, setup.device.backend)
         loop.watch(mine.fileno(), self._read)
         self._channel.post(setup)
         self._channel.flush()
-        loop.later(_WATCH_SECONDS, self._watch)
+        loop.later(WATCH_SECONDS, self._watch)
 
     def call(
         self, steps: list[Step], after: tuple[int, ...] = (), timed: bool = False, job: int | None = None
@@ -127,8 +115,8 @@ class Process:
                 self._flushing = True
                 self.loop.before_waiting.append(self._flush)
             if not self._watching:
-                self._watching, self._heard = True, monotonic()
-                self.loop.later(_WATCH_SECONDS, self._watch)
+                self._watching, self._vitals.heard = True, monotonic()
+                self.loop.later(WATCH_SECONDS, self._watch)
         return reply
 
     def load(self, code: Code) -> tuple[int, Reply]:
@@ -141,8 +129,8 @@ class Process:
                 self.call([Unload(loaded[0])], after=tuple(self.pending))
             number = new_number()
             loaded = number, self.call([Load(number, code.unit, code.name, code.variant)])
-            self._loads[batch := loaded[1].batch] = self._loaded = monotonic()
-            loaded[1].then(partial(self._loads.pop, batch))
+            self._vitals.note_load(loaded[1].batch)
+            loaded[1].then(partial(self._vitals.loads.pop, loaded[1].batch))
         self._kernels[code.key] = loaded  # Now the most recently used.
         return loaded
 
@@ -160,10 +148,7 @@ class Process:
 
     def compiling(self) -> bool:
         """Whether a compiler may be why the worker is late."""
-        # The oldest load decides, so that new ones can't cover up a hang for ever.
-        batch, sent = next(iter(self._loads.items()), (None, -inf))
-        patience = _COMPILE_SECONDS if batch == next(iter(self.pending), None) else _QUEUED_COMPILE_SECONDS
-        return monotonic() < max(sent + patience, self._compiling_until)
+        return self._vitals.is_compiling(next(iter(self.pending), None))
 
     async def drained(self) -> None:
         """Waits until every launch that was sent has been answered, or lost."""
@@ -231,40 +216,16 @@ class Process:
                 self.opened.keep(message.problem)
 
     def _watch(self) -> None:
-        """Tells a frozen process from one that is only busy, which still beats, or is at least given CPU time."""
         self._watching = self.alive and (bool(self.pending) or not self.opened.done)
         if not self._watching:
             return
-        now = monotonic()
         with suppress(BlockingIOError, ConnectionError):
             while self._side.recv(1):
-                self._heard = now
-        if (oldest := next(iter(self.pending), None)) != self._oldest[0]:
-            self._oldest = oldest, now
-        elif self._may_compile_in_launch(now) or now - self._heard > 2 * _WATCH_SECONDS:
-            self._look_at_cpu(now)
-        if now - max(self._heard, self._ran) > _FROZEN_SECONDS or now - self._heard > _SILENT_SECONDS:
-            self.kill("hang", f"stopped answering for {now - self._heard:.0f} s")
+                self._vitals.heard = monotonic()
+        if self._vitals.is_frozen(next(iter(self.pending), None), opening=not self.opened.done):
+            self.kill("hang", f"stopped answering for {monotonic() - self._vitals.heard:.0f} s")
         else:
-            self.loop.later(_WATCH_SECONDS, self._watch)
-
-    def _look_at_cpu(self, now: float) -> None:
-        try:
-            fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except OSError:  # Out of descriptors, say, which is no evidence against the worker.
-            self._ran = now
-            return
-        before, self._cpu_ticks = self._cpu_ticks, int(fields[11]) + int(fields[12])
-        waits_for_core_or_disk, waits_for_driver = fields[0] in b"RD", fields[0] == b"S" and not self.opened.done
-        if self._cpu_ticks > before or waits_for_core_or_disk or waits_for_driver:
-            self._ran = now
-        if self._cpu_ticks > before + 1 and self._may_compile_in_launch(now):  # Mere polling earns the odd tick.
-            self._compiling_until = now + 4 * _WATCH_SECONDS
-
-    def _may_compile_in_launch(self, now: float) -> bool:
-        """The cpu back end does so in a kernel's first launches, and PoCL for each new local size."""
-        since = {"cpu": self._loaded, "opencl": self._oldest[1]}.get(self._backend, -inf)
-        return now - since < _LATE_COMPILE_SECONDS
+            self.loop.later(WATCH_SECONDS, self._watch)
 
     async def _reap(self) -> None:
         killed = monotonic()

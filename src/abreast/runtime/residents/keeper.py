@@ -4,19 +4,14 @@
       ▲                  │                  │
       └──────────────────┴──────────────────┘ after any setback, from the last checkpoint
 
-Only retiring touches the user's arrays, so whatever was sent can be thrown away. A launch that can't stay on the
-devices, or keeps failing there, runs *at home*: as an ordinary job on the host's copies, with all of their safeguards.
+Only retiring touches the user's arrays, so whatever was sent can be thrown away.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from concurrent.futures import Future
-from dataclasses import replace
-from itertools import chain, islice
-from time import monotonic
-
-import numpy as np
+from itertools import chain
 
 from abreast.errors import ArgumentError, DeviceError
 from abreast.geometry import Block
@@ -27,15 +22,17 @@ from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState, Retry
 from abreast.runtime.loop import Promise, gather
-from abreast.runtime.matching import ABSENT, Matcher
+from abreast.runtime.matching import Matcher
 from abreast.runtime.process import Lost, Refused
 from abreast.runtime.recipe import Launchable
 from abreast.runtime.residents.depot import Depot, blank
 from abreast.runtime.residents.dispatcher import Dispatcher, alone
-from abreast.runtime.residents.doom import Doom, mark_lost
+from abreast.runtime.residents.doom import Doom
+from abreast.runtime.residents.home import Home
 from abreast.runtime.residents.lane import Abandoned
-from abreast.runtime.residents.orders import Get, Launch, Log, Order, Put, Remove, Replay, Set, answer, stores_of
+from abreast.runtime.residents.orders import Get, Launch, Log, Order, Put, Remove, Set, answer
 from abreast.runtime.residents.pipeline import Pipeline
+from abreast.runtime.residents.recovery import Recovery
 from abreast.runtime.residents.sampler import Sampler
 from abreast.runtime.residents.stand_in import StandIns
 from abreast.runtime.residents.store import Store
@@ -53,6 +50,8 @@ class Keeper:
         self._sampler = Sampler(engine, crew, matcher, self._depot)
         self._stand_ins = StandIns(engine, crew, matcher, self._depot)
         self._pipeline = Pipeline(engine, self._depot, self._dispatcher.take_back, self._stand_ins.estimate)
+        self._home = Home(engine, crew, matcher, self._depot, self._pipeline)
+        self._recovery = Recovery(engine, matcher, self._depot, self._dispatcher, self._pipeline)
         self._doom = Doom(engine)
         self._queue: deque[Order] = deque()
         self._launches: dict[JobState, Launch] = {}
@@ -196,7 +195,7 @@ class Keeper:
             if not job.recipe.work.stop:
                 self._engine.end(job)
             elif not await self._send(launch):
-                await self._run_at_home(launch)
+                await self._home.run(launch)
 
     async def _send(self, launch: Launch) -> bool:
         """Says whether the launch could go to the devices."""
@@ -207,7 +206,7 @@ class Keeper:
             return False
         candidates = [*job.recipe.work.most]
         while not (split := dispatcher.split(candidates)):
-            if job.over or self._is_stranded(job):
+            if job.over or self._crew.has_nobody_for(job):
                 return False
             await pipeline.advance()
         if job.recipe.plan.strategy != "split" and not (split := await self._unshare(launch, split)):
@@ -252,76 +251,9 @@ class Keeper:
             self._matcher.rebind(launch.job, launch.kernel, arrays)
         return split
 
-    async def _run_at_home(self, launch: Launch) -> None:
-        job = launch.job
-        await self._pipeline.checkpoint()
-        if job.over:
-            return
-        if job.replays and self._is_stranded(job):  # Any device is better than the loss of the residents.
-            job.recipe = replace(job.recipe, options=job.recipe.options._replace(devices=None, reproducible=False))
-        self._matcher.rebind(job, launch.kernel, {index: store.home for index, store in launch.stores.items()})
-        for index in self._depot.lanes.keys() & job.recipe.work.most.keys():
-            self._depot.evict_for(index, {}, job.recipe.hull_bytes(index))
-        started = monotonic()
-        job.holds += 1
-        self._engine.schedule(job)
-        while not job.over:
-            await self._pipeline.news()
-        if launch.overdue is not None and job.error is None:
-            self._report_hang(job, *launch.overdue, monotonic() - started)
-        job.holds -= 1
-        self._engine.settle(job)
-        while not job.settled:
-            await self._pipeline.news()
-        for store in launch.written().values():
-            store.reset(store.home)
-
-    def _report_hang(self, job: JobState, workers: list[int], waited: float, seconds: float) -> None:
-        if seconds < waited / 2 and not any(incident.kind == "hang" for incident in job.report.incidents):
-            for index in workers:
-                what = f"stayed stuck for {waited:.0f} s on {job.report.kernel}, which then took {seconds:.2g} s"
-                self._crew.workers[index].report("hang", what)
-
-    def _is_stranded(self, job: JobState) -> bool:
-        return all(self._crew.workers[index].gone for index in job.recipe.work.most)
-
     async def _start_over(self) -> None:
-        """Goes back to the last checkpoint, and queues again all that was done or sent since."""
-        self._pipeline.call_off()
-        self._dispatcher.flights.clear()
-        lanes = await self._depot.start_over()
-        entries, sent = self._pipeline.take_back()
-        interrupted = [order for order in chain(sent, islice(self._queue, 1)) if isinstance(order, Launch)]
-        victim = next((each.job for each in interrupted if not each.job.replays), None)
-        for lane in lanes:
-            if victim is not None and (incident := lane.station.incident) and incident in self._engine.unclaimed:
-                self._engine.claim(victim, incident)
-            if not lane.station.process.alive and (lane.station.incident or any(each.overdue for each in interrupted)):
-                self._dispatcher.bench(lane.worker.index)
-        used: set[Store] = {store for each in chain(entries, sent) for store in stores_of(each)}
-        for store in used | self._depot.stores:
-            self._depot.add(store)
-            store.reset(store.saved)
-        for place, launch in enumerate(interrupted):
-            launch.setbacks += place == 0
-            if launch.borrowed and not launch.job.over:
-                self._matcher.rebind(launch.job, launch.kernel, dict.fromkeys(launch.borrowed, ABSENT))
-            launch.borrowed = {}
-        try:
-            again = [self._revive(entry) if isinstance(entry, Replay) else entry for entry in entries]
-        except Exception as error:
-            again = []
-            mark_lost(used, error)
+        again, sent = await self._recovery.start_over(self._queue)
         self._queue.extendleft(reversed([*again, *sent]))
         for order in again:
             if isinstance(order, Launch):
                 self._admit(order)
-
-    def _revive(self, replay: Replay) -> Launch:
-        arrays = [
-            HostArray(np.zeros(nbytes, np.uint8)) if array is None else array
-            for array, nbytes in zip(replay.arrays, replay.call.array_bytes, strict=True)
-        ]
-        job = self._matcher.job(replay.kernel, replay.call, arrays, replay.options, None, False)
-        job.replays = True
-        return Launch(job, replay.kernel, replay.stores)
