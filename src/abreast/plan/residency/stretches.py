@@ -3,7 +3,6 @@
 They are packed into `bytes`, which remembers its hash, so a state that recurs is quick to look up.
 """
 
-from collections.abc import Callable
 from functools import reduce
 from typing import NewType
 
@@ -13,13 +12,12 @@ from numpy.typing import NDArray
 from abreast.geometry import Block, Region
 
 Stretches = NewType("Stretches", bytes)
-Flags = NDArray[np.bool]
 
 NOTHING = Stretches(b"")
 
 
 def between(low: int, high: int) -> Stretches:
-    return _packed(np.array([low, high])) if low < high else NOTHING
+    return _packed(np.array([low, high], np.int64)) if low < high else NOTHING
 
 
 def of_region(region: Region) -> Stretches:
@@ -70,18 +68,23 @@ def to_region(stretches: Stretches) -> Region:
 
 
 def _of_block(block: Block) -> Stretches:
-    starts = np.array([block.offset])
+    if not block.axes:
+        return between(block.offset, block.end)
+    starts = np.array([block.offset], np.int64)
     for count, stride in block.axes:
         starts = np.add.outer(starts, np.arange(count) * stride).ravel()
-    edges, repeats = np.unique(np.concatenate([starts, starts + block.width]), return_counts=True)
-    return _packed(edges[repeats == 1])  # Runs that touch are one.
+    edges = np.column_stack([starts, starts + block.width]).ravel()
+    touching = 2 * np.flatnonzero(edges[1:-1:2] == edges[2::2]) + 1  # Such runs are one.
+    return _packed(np.delete(edges, [touching, touching + 1]))
 
 
-def _combine(first: Stretches, second: Stretches, keeps: Callable[[Flags, Flags], Flags]) -> Stretches:
-    sides = _edges(first), _edges(second)
-    edges = np.union1d(*sides)
-    inside = keeps(*(np.searchsorted(side, edges, "right") % 2 == 1 for side in sides))
-    return _packed(edges[np.diff(inside, prepend=False)])
+def _combine(first: Stretches, second: Stretches, keeps: np.ufunc) -> Stretches:
+    one, other = _edges(first), _edges(second)
+    edges = np.concatenate([one, other])
+    edges.sort(kind="stable")  # which merges the two in one pass
+    inside = keeps(one.searchsorted(edges, "right") & 1, other.searchsorted(edges, "right") & 1)
+    inside[1:] ^= inside[:-1]
+    return _packed(edges[inside])
 
 
 def _edges(stretches: Stretches) -> NDArray[np.int64]:
@@ -89,4 +92,4 @@ def _edges(stretches: Stretches) -> NDArray[np.int64]:
 
 
 def _packed(edges: NDArray[np.int64]) -> Stretches:
-    return Stretches(edges.astype(np.int64).tobytes())
+    return Stretches(edges.tobytes())
