@@ -10,7 +10,9 @@ import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
+from abreast.plan.scheduler import rescue
 from abreast.runtime import vitals
+from abreast.runtime.crew import LocalCrew
 from abreast.testing import Faulty
 
 N = 60_000
@@ -65,6 +67,16 @@ def test_one_device_finishes_though_it_hangs_on_a_second_opinion_with_chunks_beh
     with abreast.Pool(Faulty("cpu", "hang", after_chunks=3)) as pool, warnings.catch_warnings(action="ignore"):
         pool.run(program.step, x := np.zeros(3500, np.uint32), 1, global_size=x.size, max_chunk=1000, timeout=60)
     assert (x == 1).all()
+
+
+def test_one_device_finishes_though_the_first_process_to_try_its_hung_chunk_runs_out_of_time(monkeypatch):
+    patiences, in_new_process = iter([0.0]), LocalCrew._in_new_process
+    monkeypatch.setattr(LocalCrew, "_in_new_process", lambda *given: in_new_process(*given[:-1], next(patiences, 60)))
+    monkeypatch.setattr(rescue, "_AGAIN_FACTOR", 1.5)
+    with abreast.Pool(Faulty("cpu", "hang", after_chunks=1)) as pool, warnings.catch_warnings(action="ignore"):
+        x = np.zeros(512, np.uint32)
+        pool.run(program.step, x, 1, global_size=x.size, max_chunk=256, verify="off", timeout=100)
+    assert (x == 1).all() and next(patiences, None) is None
 
 
 def test_a_device_that_crashes_on_every_second_chunk_does_not_get_the_kernel_blamed():

@@ -3,6 +3,8 @@
 No attempt is ever ended for being late. A worker is replaced only over work that another has already finished.
 """
 
+from math import inf
+
 from abreast.plan.events import Replace
 from abreast.plan.scheduler import witnesses
 from abreast.plan.scheduler.state import Attempt, State, Worker, without
@@ -16,6 +18,7 @@ _REPEAT_SECONDS = 1.0
 _DOUBLE_FACTOR = 20  # racing a worker against itself halves its speed, so that waits much longer
 _DOUBLE_SECONDS = 3.0
 _DOUBLE_GUESSED_SECONDS = 10.0
+_AGAIN_FACTOR = 4  # the fresh process gets only a share of the time so far, which may have been too little
 _TAIL_OVERHEADS = 20  # the least gain that is worth running a chunk twice, in chunks' overheads
 
 
@@ -115,7 +118,7 @@ def _race(state: State, attempt: Attempt, remaining: float | None, now: float) -
     job.raced = racer.rescuing = run.scratch = True
     run.overdue = remaining is None or now - host.since > 2 * host.queue[0].expected
     if worker is host:
-        attempt.doubled = racer.doubled = True
+        attempt.doubled_after, racer.doubled_after = now - host.since, inf
         racer.telling = False
     if remaining is None and racer.guessed:
         # The work may simply be long, so each further worker is drawn in later than the last.
@@ -129,10 +132,12 @@ def _race(state: State, attempt: Attempt, remaining: float | None, now: float) -
 def _should_double(attempt: Attempt, host: Worker, now: float) -> bool:
     """With no other worker to ask, only a fresh process on the same device can tell a hang from a long kernel."""
     first = next((suspect for suspect in _suspects(host) if suspect.unfinished != []), None)
-    if attempt.doubled or attempt is not first or not host.ready or host.id not in attempt.job.most:
+    if attempt is not first or not host.ready or host.id not in attempt.job.most:
         return False
     limit = _DOUBLE_GUESSED_SECONDS if attempt.guessed else _DOUBLE_SECONDS
-    return now - host.since > max(limit, _DOUBLE_FACTOR * _expected(attempt, host))
+    return now - host.since > max(
+        limit, _DOUBLE_FACTOR * _expected(attempt, host), _AGAIN_FACTOR * attempt.doubled_after
+    )
 
 
 def _would_overtake(attempt: Attempt, worker: Worker, remaining: float) -> bool:

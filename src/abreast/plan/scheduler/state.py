@@ -154,7 +154,7 @@ class Attempt(Struct, eq=False):
     adopted: bool = False
     rescuing: bool = False
     unfinished: list[Range] | None = None  # once it has lost a race: its units that no other has answered
-    doubled: bool = False  # whether it has been raced on its own worker
+    doubled_after: float = 0.0  # the seconds that it had waited when it was last raced on its own worker
     patience: float = 0.0  # seconds that its work may fairly take, going by those that beat it
 
 
