@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from abreast.compiler.frame import round_up
 from abreast.compiler.unit import Layout, Parameter, Signature, Space, Unit
 
 FORMAT, VERSION = "abreast-il", 1
@@ -82,7 +83,7 @@ class Header(Struct):
     version: int
 
 
-class Convention(Header):
+class Description(Header):
     target: Target
     arch: str | None
     sha256: str
@@ -94,8 +95,8 @@ class Convention(Header):
 def describe(unit: Unit, target: Target, arch: str | None, code: bytes) -> bytes:
     kernels = {name: _entry(signature, target) for name, signature in unit.kernels.items()}
     launch = {"block": "local_size[d]", "grid": "global_size[d] / local_size[d]", **_LAUNCH[target]}
-    convention = Convention(FORMAT, VERSION, target, arch, checksum(code), unit.options, launch, kernels)
-    return msgspec.json.format(msgspec.json.encode(convention)) + b"\n"
+    description = Description(FORMAT, VERSION, target, arch, checksum(code), unit.options, launch, kernels)
+    return msgspec.json.format(msgspec.json.encode(description)) + b"\n"
 
 
 def checksum(code: bytes) -> str:
@@ -111,7 +112,7 @@ def _entry(signature: Signature, target: Target) -> Entry:
     arguments, end = [], 0
     for each in signature.parameters:
         passing, size, alignment = _passing(each, target)
-        offset = end + -end % alignment
+        offset = round_up(end, alignment)
         arguments.append(Argument(each.name, each.space, passing, offset, size, alignment, _type(each.layout)))
         end = offset + size
     return Entry(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from abreast.compiler import clang, files
-from abreast.compiler.metadata import Location
+from abreast.compiler.ir import Location
 from abreast.compiler.preprocess import MAX_SOURCE_BYTES, Source
 from abreast.errors import CompileError
 
@@ -21,15 +21,17 @@ _LATER_VERSIONS = (
     r"|atomic_(u?int|u?long|float|double|flag\w*|init|load\w*|store\w*|fetch_\w+|exchange\w*|compare_\w+|work_item_fence)"
     r"|memory_(order|scope)\w*|to_(global|local|private)|enqueue_\w+|queue_t|ndrange_\w+|clk_event_t|\w*pipe"
 )
+NO_HALF = "half arithmetic is not supported. Keep half in memory, and use vload_half and vstore_half."
+NO_ASSEMBLY = "inline assembly is not supported, since a kernel runs on every device."
 _NOTES = {
     _UNKNOWN % r"(as_|convert_)?half\d*\w*" + r"|cl_khr_fp16|type '[\w ]*\bhalf' is not allowed|half precision": (
-        "half arithmetic is not supported. Keep half in memory, and use vload_half and vstore_half."
+        NO_HALF
     ),
     _UNKNOWN % _LATER_VERSIONS + r"|OpenCL C version 1\.\d does not support|blocks support disabled": (
         "OpenCL C 2.0 and sub-groups are not supported: abreast compiles OpenCL C 1.2."
     ),
     _UNKNOWN % r"(read|write)_image\w+|CLK_(NORMALIZED|ADDRESS|FILTER)\w+": "images are not supported.",
-    _UNKNOWN % "asm" + r"|inline assembly": "inline assembly is not supported, since a kernel runs on every device.",
+    _UNKNOWN % "asm" + r"|inline assembly": NO_ASSEMBLY,
     # Habits from CUDA, C and PyOpenCL.
     _UNKNOWN % r"__(global|device|shared)__|__syncthreads|(thread|block)Idx|(block|grid)Dim|atomic[A-Z]\w+"
     + r'|\| *extern "C"': (
@@ -85,7 +87,8 @@ def _is_noise(entry: str) -> bool:
 
 
 def _folder(source: Source) -> str:
-    return "" if source.directory in (None, Path()) else os.path.join(source.directory or "", "")
+    """What goes before a file's name to make its path: nothing, or a directory and a slash."""
+    return "" if source.directory is None or source.directory == Path() else os.path.join(source.directory, "")
 
 
 def _header(path: Path) -> bytes:

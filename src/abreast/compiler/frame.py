@@ -58,8 +58,8 @@ class Convention(Struct, frozen=True):
         return replace(self.faults[code - 1], item=item, offset=detail)
 
 
-class Bounds(Protocol):
-    """A pointer argument."""
+class Pointer(Protocol):
+    """A global or constant argument."""
 
     memory: int
     base: int
@@ -124,7 +124,7 @@ class Packer:
         self,
         grid: Grid,
         box: Box,
-        arguments: Sequence[Bounds | bytes | int | None],
+        arguments: Sequence[Pointer | bytes | int | None],
         addresses: Mapping[int, int],
         printed: int = 0,
     ) -> tuple[bytes, int]:

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from abreast.compiler import cache, clang, convention, files, ir, metadata, options, signature, support
-from abreast.compiler.convention import Convention, Entry, Header
+from abreast.compiler import cache, clang, convention, files, ir, options, signature, support
+from abreast.compiler.convention import Description, Entry, Header
 from abreast.compiler.export import description_of
-from abreast.compiler.layouts import SPACES
 from abreast.compiler.unit import Parameter, Signature, Unit
 from abreast.errors import CompileError
 
@@ -29,7 +28,7 @@ def load(path: Path) -> Unit:
 
 
 def _open(code: bytes, description: bytes) -> Unit:
-    stated = _read_convention(description)
+    stated = _read_description(description)
     if stated.target != "llvm":
         raise CompileError(f'it is a {stated.target} export, and only an "llvm" export can be loaded')
     if stated.sha256 != convention.checksum(code):
@@ -38,14 +37,14 @@ def _open(code: bytes, description: bytes) -> Unit:
     text = clang.run(["-triple", "spir64", "-x", "ir", "-disable-llvm-passes", "-emit-llvm"], code).decode()
     module = ir.parse(text)
     support.check_complete(module)
-    functions = {metadata.unquote(kernel.name[1:]): kernel for kernel in support.kernels(module)}
+    functions = {ir.unquote(kernel.name[1:]): kernel for kernel in support.kernels(module)}
     if functions.keys() != stated.kernels.keys():
         raise CompileError(f"it has the kernels {sorted(functions)}, but its JSON lists {sorted(stated.kernels)}")
     kernels = {name: _signature(name, entry, module, functions[name]) for name, entry in stated.kernels.items()}
     return Unit(cache.key(code, description), None, options.parse(stated.options).lasting, text, kernels)
 
 
-def _read_convention(description: bytes) -> Convention:
+def _read_description(description: bytes) -> Description:
     try:
         header = msgspec.json.decode(description, type=Header)
         if header.format != convention.FORMAT:
@@ -55,7 +54,7 @@ def _read_convention(description: bytes) -> Convention:
                 f"its JSON has version {header.version}, and this abreast reads version {convention.VERSION}. "
                 "Upgrade abreast, or export it again."
             )
-        return msgspec.json.decode(description, type=Convention)
+        return msgspec.json.decode(description, type=Description)
     except msgspec.DecodeError as error:
         raise CompileError(f"its JSON is damaged: {error}") from None
 
@@ -71,6 +70,6 @@ def _signature(name: str, entry: Entry, module: ir.Module, kernel: ir.Function) 
 
 
 def _fits(parameter: Parameter, argument: ir.Argument) -> bool:
-    if argument.type.space != SPACES.index(parameter.space):
+    if argument.type.space != ir.SPACES.index(parameter.space):
         return False
     return parameter.space != "private" or (argument.byval or argument.type).size == parameter.layout.size

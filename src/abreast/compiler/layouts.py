@@ -1,48 +1,43 @@
 """A kernel's parameters and how their types lie in memory, from clang's debug information."""
 
-import re
 from collections.abc import Iterator
 from functools import cache, partial
 from math import gcd
 
 from msgspec.structs import replace
 
-from abreast.compiler import metadata
 from abreast.compiler.diagnostics import Refusal
-from abreast.compiler.ir import Function, Module
-from abreast.compiler.unit import Layout, Parameter, Space
+from abreast.compiler.ir import SPACES, Function, Module, metadata
+from abreast.compiler.unit import Layout, Parameter
 
 MAX_FIELDS = 1 << 16  # in one parameter's type, counting those of the structs inside it
-SPACES: tuple[Space, ...] = ("private", "global", "constant", "local")
 _KINDS = {"float": "f", "signed": "i", "signed_char": "i", "unsigned": "u", "unsigned_char": "u", "boolean": "u"}
 _Record = dict[str, str]
 
 
 def parameters(module: Module, kernel: Function) -> tuple[Parameter, ...]:
-    location = metadata.location(module, kernel.metadata)
+    nodes, location = module.metadata, module.location(kernel)
     if location is None:
         raise Refusal("a kernel must not have the nodebug attribute")
-    prototype = metadata.fields(module, metadata.fields(module, kernel.metadata["dbg"])["type"])
-    types = metadata.items(module, prototype["types"])[1 : 1 + len(kernel.arguments)]
-    names = metadata.items(module, kernel.metadata.get("kernel_arg_name", ""))
+    prototype = metadata.fields(nodes, metadata.fields(nodes, kernel.metadata["dbg"])["type"])
+    types = metadata.items(nodes, prototype["types"])[1 : 1 + len(kernel.arguments)]
+    names = metadata.items(nodes, kernel.metadata.get("kernel_arg_name", ""))
     found = []
     for index, (argument, name, type) in enumerate(zip(kernel.arguments, names, types, strict=True)):
-        name, space, reader = name or f"argument{index}", SPACES[argument.type.space], _Reader(module)
+        name, space, reader = name or f"argument{index}", SPACES[argument.type.space], _Reader(nodes)
         try:
             layout = reader.layout(type if space == "private" else reader.pointee(type))
         except Refusal as refusal:
             raise Refusal(f"the parameter {name} {refusal}", location) from None
-        if stated := re.search(r"align (\d+)", argument.attributes):
-            layout = replace(layout, alignment=int(stated[1]))
-        found.append(Parameter(name, space, layout))
+        found.append(Parameter(name, space, replace(layout, alignment=argument.alignment or layout.alignment)))
     return tuple(found)
 
 
 class _Reader:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, nodes: metadata.Nodes) -> None:
+        self._nodes = nodes
         self._fields = 0
-        self._record = cache(partial(metadata.fields, module))
+        self._record = cache(partial(metadata.fields, nodes))
 
     def pointee(self, reference: str) -> str:
         while (record := self._record(reference))["tag"] != "DW_TAG_pointer_type":
@@ -108,7 +103,7 @@ class _Reader:
                 yield member["name"], offset, replace(layout, alignment=_bytes(member, "align") or layout.alignment)
 
     def _elements(self, record: _Record) -> list[_Record]:
-        return [self._record(element) for element in metadata.items(self._module, record["elements"])]
+        return [self._record(element) for element in metadata.items(self._nodes, record["elements"])]
 
 
 def _scalar(record: _Record) -> Layout:

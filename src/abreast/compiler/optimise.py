@@ -31,7 +31,6 @@ _ARGUMENTS = (
 # While these hold, the optimiser invents no library call and no lookup table, and leaves a store through null in place.
 _RESTRAINTS = ' "no-builtins" "no-jump-tables"="true" null_pointer_is_valid'
 _LOOP_HINT, _HIDDEN_HINT = '!"llvm.loop.', '!"abreast.loop.'
-_DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 _OPAQUE = "@abreast.opaque."
 
 
@@ -68,7 +67,7 @@ def _keep_only_line_numbers(module: Module) -> None:
 def _internalise(module: Module) -> None:
     """Makes every helper vanish into its callers, and every variable that is then unused vanish too."""
     kernels = support.kernels(module)
-    used = set(support.reachable(module, kernels))
+    used = set(support.with_helpers(module, kernels))
     for name, group in module.attributes.items():
         module.attributes[name] = re.sub(r"\b(noinline|optnone|naked|returns_twice)\b", "nounwind", group)
     for name, function in list(module.functions.items()):
@@ -143,7 +142,7 @@ def _hide_divisors(module: Module) -> str:
         for block in function.blocks:
             instructions = []
             for instruction in block.instructions:
-                if instruction.opcode in _DIVISIONS and not instruction.operands[1].integer:
+                if instruction.opcode in ir.DIVISIONS and not instruction.operands[1].integer:
                     opaque = f"{_OPAQUE}{types.setdefault(instruction.type, len(types))}"
                     instructions += _hide_divisor(instruction, opaque, f"%divisor.{next(numbers)}")
                 instructions.append(instruction)

@@ -13,7 +13,6 @@ from msgspec import Struct
 
 BUFFER_BYTES = 16 << 20  # for one chunk
 HEADER_BYTES = 16
-RECORD_HEAD_BYTES = 16
 WIDEST = 4096  # the most that a conversion's width or precision may ask for
 
 _PAIR = struct.Struct("=QQ")
@@ -45,6 +44,10 @@ Number = int | float
 Given = tuple[Argument, tuple[Number, ...]]  # an argument's type, and its lanes
 
 
+def record_bytes(call: tuple[Argument, ...]) -> int:
+    return _PAIR.size + sum(argument.nbytes for argument in call)
+
+
 def used_bytes(header: bytes | memoryview) -> int:
     """How much of the buffer `render` will read."""
     asked: int = _PAIR.unpack_from(header)[0]
@@ -67,14 +70,14 @@ def _records(printing: Printing, buffer: bytes | memoryview) -> Iterator[tuple[i
     readers = [
         [(a, struct.Struct(f"={a.lanes}{a.code}").unpack_from, a.nbytes) for a in call] for call in printing.calls
     ]
-    sizes = [RECORD_HEAD_BYTES + sum(argument.nbytes for argument in call) for call in printing.calls]
+    longest = max(map(record_bytes, printing.calls))
     # A call is let in only where the longest would fit, so that the records have no gap.
-    start, end = HEADER_BYTES, min(used_bytes(buffer), BUFFER_BYTES - max(sizes) + 1)
+    start, end = HEADER_BYTES, min(used_bytes(buffer), BUFFER_BYTES - longest + 1)
     while start < end:
         rank, call = _PAIR.unpack_from(buffer, start)
         if call >= len(readers):
             return  # The kernel faulted in mid-call, or wrote where it should not.
-        start += RECORD_HEAD_BYTES
+        start += _PAIR.size
         arguments = []
         for argument, read, nbytes in readers[call]:
             arguments.append((argument, read(buffer, start)))

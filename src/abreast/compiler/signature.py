@@ -1,29 +1,29 @@
 """What is known of a kernel before any launch, and the limits on the memory that it declares."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from abreast.compiler import metadata, support
+from abreast.compiler import ir, support
 from abreast.compiler.diagnostics import Refusal
-from abreast.compiler.ir import Function, Instruction, Module
+from abreast.compiler.frame import round_up
+from abreast.compiler.ir import Function, Instruction, Module, metadata
 from abreast.compiler.sites import builtin_name
 from abreast.compiler.unit import Feature, Layout, Parameter, Signature
 
 MAX_LOCAL_BYTES = 4 << 20
 MAX_PRIVATE_BYTES = 1 << 20
 MAX_CONSTANT_BYTES = 64 << 20
-_CONSTANT, _LOCAL = 2, 3
-_GROUP_FUNCTIONS = ("get_local_", "get_group_id", "get_num_groups", "barrier", "async_work_group_", "wait_group_events")
+_BARRIERS = ("barrier", "async_work_group_", "wait_group_events")  # the builtins that a group's items call together
+_GROUP_FUNCTIONS = ("get_local_", "get_group_id", "get_num_groups", *_BARRIERS)
 
 
 def declared(module: Module, kernel: Function, parameters: tuple[Parameter, ...]) -> Signature:
     """The part that comes from unoptimised IR, since vendors' compilers need not drop what ours does."""
-    instructions = [each for function in support.reachable(module, [kernel]) for each in function.instructions()]
-    required = [int(size) for size in metadata.items(module, kernel.metadata.get("reqd_work_group_size", ""))]
+    instructions = [each for function in support.with_helpers(module, [kernel]) for each in function.instructions()]
+    required = [int(size) for size in metadata.items(module.metadata, kernel.metadata.get("reqd_work_group_size", ""))]
     return Signature(
-        name=metadata.unquote(kernel.name[1:]),
+        name=ir.unquote(kernel.name[1:]),
         parameters=parameters,
         required_local_size=(required[0], required[1], required[2]) if required else None,
         observes_group=any(_observes_group(module, instruction) for instruction in instructions),
@@ -39,7 +39,7 @@ def completed(signature: Signature, module: Module, kernel: Function) -> Signatu
     if any(_has_doubles(parameter.layout) for parameter in signature.parameters):
         features.add("doubles")
     local, private = _local_bytes(module, kernel), _private_bytes(kernel)
-    constant = sum(variable.type.size for variable in module.globals.values() if variable.space == _CONSTANT)
+    constant = sum(variable.type.size for variable in module.globals.values() if variable.space == ir.CONSTANT)
     for space, used, limit in (
         ("local", local, MAX_LOCAL_BYTES),
         ("private", private, MAX_PRIVATE_BYTES),
@@ -49,7 +49,7 @@ def completed(signature: Signature, module: Module, kernel: Function) -> Signatu
             raise Refusal(
                 f"{signature.name} declares {used:,} bytes of {space} memory, and the limit is {limit >> 20} MiB. "
                 "Pass a global array instead.",
-                metadata.location(module, kernel.metadata),
+                module.location(kernel),
             )
     return replace(signature, features=frozenset(features), local_bytes=local, private_bytes=private)
 
@@ -58,7 +58,7 @@ def _observes_group(module: Module, instruction: Instruction) -> bool:
     callee = module.functions.get(instruction.callee)
     if callee and not callee.blocks and builtin_name(callee.name).startswith(_GROUP_FUNCTIONS):
         return True
-    return any(operand.type.space == _LOCAL for operand in instruction.operands)
+    return any(operand.type.space == ir.LOCAL for operand in instruction.operands)
 
 
 def _features(instruction: Instruction) -> Iterator[Feature]:
@@ -72,7 +72,7 @@ def _features(instruction: Instruction) -> Iterator[Feature]:
         yield "atomics"
         if instruction.type.bits == 64:
             yield "atomics64"
-    elif re.match(r"barrier|async_work_group_|wait_group_events", name):
+    elif name.startswith(_BARRIERS):
         yield "barriers"
     elif name == "printf":
         yield "printf"
@@ -86,11 +86,10 @@ def _has_doubles(layout: Layout) -> bool:
 
 def _local_bytes(module: Module, kernel: Function) -> int:
     used = {symbol for instruction in kernel.instructions() for symbol in support.symbols(instruction)}
-    variables = (variable for name, variable in module.globals.items() if name in used and variable.space == _LOCAL)
+    variables = (variable for name, variable in module.globals.items() if name in used and variable.space == ir.LOCAL)
     total = 0
     for variable in variables:
-        stated = re.search(r"align (\d+)", variable.suffix)
-        total += -total % (int(stated[1]) if stated else variable.type.alignment) + variable.type.size
+        total = round_up(total, variable.alignment) + variable.type.size
     return total
 
 

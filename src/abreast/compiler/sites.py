@@ -8,12 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from abreast.compiler.ir import Function, Instruction, Module, Value
+from abreast.compiler.builtins.overloads import SIGNED, demangle
+from abreast.compiler.ir import CONSTANT, GLOBAL, Function, Instruction, Module, Value
 
-ARRAY_SPACES = (1, 2)  # global and constant
+ARRAY_SPACES = (GLOBAL, CONSTANT)
 _OWN, _ESCAPED = -1, -2  # origins other than a parameter: null or the program's own constant; memory or an integer
-_SCALAR_BYTES = dict(c=1, a=1, h=1, s=2, t=2, Dh=2, i=4, j=4, f=4, l=8, m=8, d=8)  # noqa: C408
-_POINTEE = re.compile(r"PU3AS\d[VK]*(?:Dv(\d+)_)?(Dh|[a-z])")
 _VECTOR_ACCESS = re.compile(r"v(load|store)(a?)(_half)?(\d*)(?:_rt[eznp])?")
 _WRITE_SAME_TYPE = ("sincos", "fract", "modf")
 _WRITE_INTEGERS = ("frexp", "lgamma_r", "remquo")
@@ -129,6 +128,7 @@ def _origins(function: Function) -> tuple[dict[str, set[int]], set[int]]:
 
 
 def accesses(instruction: Instruction) -> Iterator[Site]:
+    """In any address space, and without the fields that `find` fills in."""
     opcode, operands = instruction.opcode, instruction.operands
     if opcode in ("load", "store"):
         loads = opcode == "load"
@@ -146,7 +146,7 @@ def accesses(instruction: Instruction) -> Iterator[Site]:
 
 def _call_accesses(call: Instruction) -> Iterator[Site]:
     name, operands = builtin_name(call.callee), call.operands
-    last = len(operands) - 1
+    last, overload = len(operands) - 1, demangle(call.callee[1:])
     if name.startswith(("llvm.memcpy", "llvm.memmove", "llvm.memset")):
         if not name.startswith("llvm.memset"):
             yield Site(call, 1, 1, reading=True, count=operands[2])
@@ -157,21 +157,20 @@ def _call_accesses(call: Instruction) -> Iterator[Site]:
         scale = size * (4 if access[2] and lanes == 3 else lanes)
         padded = scale != size * lanes
         yield Site(call, last, scale, loads, not loads, offset=operands[last - 1], scale=scale, padded=padded)
-    elif name.startswith(("atomic_", "atom_")) and (pointee := _POINTEE.search(call.callee)):
-        operation = name.partition("_")[2]
-        sign = ("s" if pointee[2] in "il" else "u") if operation in ("min", "max") else ""
-        yield Site(call, 0, _SCALAR_BYTES[pointee[2]], True, True, atomic=sign + operation)
+    elif overload and name.startswith(("atomic_", "atom_")):
+        pointee, operation = overload.parameters[0], name.partition("_")[2]
+        sign = ("s" if pointee.element in SIGNED else "u") if operation in ("min", "max") else ""
+        yield Site(call, 0, pointee.size, True, True, atomic=sign + operation)
     elif name in _WRITE_SAME_TYPE or name in _WRITE_INTEGERS:
         type = operands[0].type
         size = type.size if name in _WRITE_SAME_TYPE else type.size // type.scalar.size * 4
         yield Site(call, last, size, writing=True, padded=type.count == 3)
-    elif name.startswith("async_work_group_") and (pointee := _POINTEE.search(call.callee)):
-        lanes = int(pointee[1] or 1)
-        size = _SCALAR_BYTES[pointee[2]] * (4 if lanes == 3 else lanes)
+    elif overload and name.startswith("async_work_group_"):
+        size, padded = overload.parameters[0].size, overload.parameters[0].width == 3
         stride = operands[3] if "strided" in name else None
-        yield Site(call, 1, size, reading=True, count=operands[2], stride=stride, padded=lanes == 3)
-        yield Site(call, 0, size, writing=True, count=operands[2], stride=stride, padded=lanes == 3)
+        yield Site(call, 1, size, reading=True, count=operands[2], stride=stride, padded=padded)
+        yield Site(call, 0, size, writing=True, count=operands[2], stride=stride, padded=padded)
     elif not name.startswith(_TOUCH_NOTHING):
         for position, operand in enumerate(operands):
             if operand.type.kind == "pointer":
-                yield Site(call, position, None, True, operand.type.space != 2)
+                yield Site(call, position, None, True, operand.type.space != CONSTANT)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from abreast.compiler import builtins, metadata
-from abreast.compiler.diagnostics import Refusal
+from abreast.compiler import builtins, ir
+from abreast.compiler.diagnostics import NO_ASSEMBLY, NO_HALF, Refusal
+from abreast.compiler.graphs import reachable
 from abreast.compiler.ir import Function, Instruction, Module
 from abreast.compiler.sites import builtin_name
 
@@ -29,29 +30,22 @@ def kernels(module: Module) -> list[Function]:
     return [function for function in module.functions.values() if "spir_kernel" in function.flags and function.blocks]
 
 
-def reachable(module: Module, roots: list[Function]) -> list[Function]:
+def with_helpers(module: Module, roots: list[Function]) -> list[Function]:
     """The roots, and every definition that they call, however indirectly."""
-    found = dict.fromkeys(roots)
-    pending = list(roots)
-    while pending:
-        for _, callee in _helper_calls(module, pending.pop()):
-            if callee not in found:
-                found[callee] = None
-                pending.append(callee)
-    return list(found)
+    return list(reachable(roots, lambda function: (callee for _, callee in _helper_calls(module, function))))
 
 
 def check(module: Module) -> None:
     """Takes IR as clang first emits it. Helpers that no kernel calls may do as they like."""
     if any(line.startswith("module asm") for line in module.header):
-        raise Refusal("inline assembly is not supported, since a kernel runs on every device")
+        raise Refusal(NO_ASSEMBLY)
     aliases = {line.partition(" = ")[0] for line in module.header if line.startswith("@")}
     undefined = aliases | {name for name, variable in module.globals.items() if not variable.initializer}
-    functions = reachable(module, kernels(module))
+    functions = with_helpers(module, kernels(module))
     for function in functions:
         for instruction in function.instructions():
             if problem := _problem(module, instruction, undefined):
-                raise Refusal(problem, metadata.location(module, instruction.metadata))
+                raise Refusal(problem, module.location(instruction))
     _check_inlined_size(module, _callees_first(module, functions))
 
 
@@ -61,15 +55,15 @@ def check_complete(module: Module) -> None:
     others = module.functions.keys() - {kernel.name for kernel in kernels(module)}
     missing += sorted(name for name in others if not name.startswith("@llvm.") and not _is_provided(name))
     if missing:
-        raise Refusal(f"the program needs {written_name(missing[0])}, which it does not define")
+        raise Refusal(f"the program needs {_written_name(missing[0])}, which it does not define")
 
 
 def _is_provided(callee: str) -> bool:
     return bool(_TARGET_FUNCTIONS.fullmatch(callee)) or builtins.supports(callee[1:])
 
 
-def written_name(symbol: str) -> str:
-    return metadata.unquote(builtin_name(symbol)).removeprefix(_TWIN)
+def _written_name(symbol: str) -> str:
+    return ir.unquote(builtin_name(symbol)).removeprefix(_TWIN)
 
 
 def _problem(module: Module, instruction: Instruction, undefined: set[str]) -> str | None:
@@ -83,14 +77,14 @@ def _problem(module: Module, instruction: Instruction, undefined: set[str]) -> s
         return "converting a pointer to another address space is not supported"
     for type in (instruction.type, *(operand.type for operand in instruction.operands)):
         if type.scalar.kind == "float" and type.scalar.bits == 16:
-            return "half arithmetic is not supported. Keep half in memory, and use vload_half and vstore_half."
-        if type.space > 3:
+            return NO_HALF
+        if type.space >= len(ir.SPACES):
             return "only the global, constant, local and private address spaces are supported"
         if type.scalar.kind == "float" and type.scalar.bits > 64:
             return "long double is not supported"
     for symbol in symbols(instruction) if undefined else ():
         if symbol in undefined:
-            return f"{written_name(symbol)} is declared but never defined"
+            return f"{_written_name(symbol)} is declared but never defined"
     return None
 
 
@@ -109,8 +103,8 @@ def _call_problem(module: Module, callee: str) -> str | None:
     if callee.startswith("@llvm."):
         return f"this builtin of clang's ({callee[1:]}) is not supported. Use OpenCL's own."
     if callee.startswith("@_Z"):
-        return f"the builtin {written_name(callee)} is not supported for these types"
-    return f"{written_name(callee)} is declared but never defined. A program is one source: #include the definition."
+        return f"the builtin {_written_name(callee)} is not supported for these types"
+    return f"{_written_name(callee)} is declared but never defined. A program is one source: #include the definition."
 
 
 def _helper_calls(module: Module, function: Function) -> Iterator[tuple[Instruction, Function]]:
@@ -125,9 +119,9 @@ def _callees_first(module: Module, functions: list[Function]) -> list[Function]:
         return list(TopologicalSorter(calls).static_order())
     except CycleError as error:
         cycle = error.args[1][::-1]
-        chain = " calls ".join(written_name(function.name) for function in cycle)
+        chain = " calls ".join(_written_name(function.name) for function in cycle)
         closing = calls[cycle[-2]][cycle[-1]]
-        raise Refusal(f"recursion is not supported: {chain}", metadata.location(module, closing.metadata)) from None
+        raise Refusal(f"recursion is not supported: {chain}", module.location(closing)) from None
 
 
 def _check_inlined_size(module: Module, callees_first: list[Function]) -> None:
@@ -139,6 +133,6 @@ def _check_inlined_size(module: Module, callees_first: list[Function]) -> None:
         largest = max(kernels(module), key=sizes.__getitem__)
         raise Refusal(
             f"with its helpers inlined, the program has more than the limit of {MAX_INSTRUCTIONS:,} instructions "
-            f"({sizes[largest]:,} in {written_name(largest.name)}). Call large helpers from loops.",
-            metadata.location(module, largest.metadata),
+            f"({sizes[largest]:,} in {_written_name(largest.name)}). Call large helpers from loops.",
+            module.location(largest),
         )

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 
 from abreast.compiler.addresses.graph import Graph, Node
+from abreast.compiler.builtins.overloads import SIGNED, demangle
 from abreast.compiler.ir import Instruction
 from abreast.compiler.sites import builtin_name
 
-_FIRST_PARAMETER = re.compile(r"(?:Dv\d+_)?([a-z])")
 _CONVERSION = re.compile(r"convert_u?(?:char|short|int|long)\d*(?:_rt[eznp])?")
 _EXTREMES = ("smin", "smax", "umin", "umax")
 _SIZES = ("get_global_size", "get_local_size", "get_global_offset")
@@ -25,10 +25,9 @@ def translate(graph: Graph, call: Instruction, operand: Callable[[int], Node]) -
         return graph.make("dimensions", bits)
     if name in _SIZES or name in _IDS:
         return _work_item(graph, name, operand(0))
-    first = _FIRST_PARAMETER.match(call.callee.partition(name)[2])
-    if first is None:
+    if (overload := demangle(call.callee[1:])) is None:
         return None
-    sign = "s" if first[1] in "acsil" else "u"
+    sign = "s" if overload.parameters[0].element in SIGNED else "u"
     match name:
         case "min" | "max":
             return graph.make(sign + name, bits, operand(0), operand(1))

@@ -1,6 +1,7 @@
 """The expressions that addresses and guards are made of.
 
-Integers and pointers are numbers modulo `2**bits`. Their operations have LLVM's names, and beyond those:
+Integers and pointers are numbers modulo `2**bits`. Their operations have LLVM's names, with True in `detail` for
+`nsw`, and beyond those:
 
 | Operation | Meaning |
 |---|---|
@@ -8,6 +9,7 @@ Integers and pointers are numbers modulo `2**bits`. Their operations have LLVM's
 | `base` | The address in the pointer parameter `detail`, or with None in one of the program's own variables. |
 | `item`, `global_size`, `local_size`, `global_offset` | Of the dimension in the operand. `item` has no offset in it. |
 | `dimensions` | How many the launch has. |
+| `mul24` | A product, if the factors fit in 24 bits. `detail` says whether they are signed. |
 | `unknown` | Whatever is not understood, such as data. `detail` is None, or its least and greatest values. |
 | `junk` | The high bits of a loop variable that only its low bits count in. |
 | `each` | Every natural number: the position within a copy. |
@@ -22,9 +24,11 @@ which always holds, and tells that the latest iteration of the loop `detail` was
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from abreast.compiler.graphs import reachable
 
 _ZERO = (("eq", 0), ("ne", 0))
 _DEEPEST = 4  # of comparisons that are taken apart
@@ -152,6 +156,19 @@ class Graph:
         parts = [self.compare(predicate, operand, right) for operand in left.operands]
         self._depth -= 1
         return self.all(parts) if both else self.any(parts)
+
+
+def needed(roots: Iterable[Node]) -> Collection[Node]:
+    """The nodes that evaluating these may need."""
+
+    def inputs(node: Node) -> Iterator[Node]:
+        yield from node.operands
+        if isinstance(loop := node.detail, Loop) and node is not loop.finished:
+            yield from (test.comparison for test in loop.tests)
+            if node in loop.updates:
+                yield loop.updates[node]
+
+    return reachable(roots, inputs)
 
 
 def _tests_high_bits(predicate: str, number: int) -> bool:

@@ -7,6 +7,7 @@ from abreast.compiler.addresses import calls
 from abreast.compiler.addresses.graph import Graph, Loop, Node
 from abreast.compiler.addresses.induction import Induction, constant_range
 from abreast.compiler.addresses.paths import Paths
+from abreast.compiler.sites import ARRAY_SPACES
 
 _DEEPEST = 32  # operations between a value and others already translated
 _LONGEST_CHAIN = 16  # of getelementptrs into a struct or a table
@@ -55,18 +56,15 @@ class Values:
         if value.text in self._arguments:
             index, _ = self._arguments[value.text]
             if value.type.kind == "pointer":
-                node = self.graph.make("base", bits, detail=index if value.type.space in (1, 2) else None)
+                node = self.graph.make("base", bits, detail=index if value.type.space in ARRAY_SPACES else None)
             else:
                 node = self.graph.make("scalar", bits, detail=(index, lane * bits // 8))
         else:
             instruction, block = self.definitions[value.text]
             if self._depth < _DEEPEST:
                 self._depth += 1
-                node = (
-                    self._phi(instruction, block, lane)
-                    if instruction.opcode == "phi"
-                    else self._pure(instruction, lane)
-                )
+                is_phi = instruction.opcode == "phi"
+                node = self._phi(instruction, block, lane) if is_phi else self._pure(instruction, lane)
                 self._depth -= 1
             node = node or self.graph.unknown(bits, self.mask(block), self._table_range(instruction))
         self._nodes[value.text, lane] = node
@@ -81,9 +79,8 @@ class Values:
         bits = value.type.scalar.bits
         if value.elements:
             return self._constant(value.elements[lane], 0)
-        if (
-            number := 0 if value.text == "zeroinitializer" or _NULL.fullmatch(value.text) else value.integer
-        ) is not None:
+        number = 0 if value.text == "zeroinitializer" or _NULL.fullmatch(value.text) else value.integer
+        if number is not None:
             return self.graph.constant(number & 1 if bits == 1 else number, bits)
         if value.text[0] == "@":
             return self.graph.make("base", bits, detail=None)
@@ -122,15 +119,14 @@ class Values:
         return self._lane(instruction, lane)
 
     def _logic(self, opcode: str, left: Node, right: Node) -> Node | None:
-        if opcode == "xor":
-            return self._logical_select(right, self.graph.negate(left), left)
-        return (
-            self.graph.all([left, right])
-            if opcode == "and"
-            else self.graph.any([left, right])
-            if opcode == "or"
-            else None
-        )
+        match opcode:
+            case "and":
+                return self.graph.all([left, right])
+            case "or":
+                return self.graph.any([left, right])
+            case "xor":
+                return self._logical_select(right, self.graph.negate(left), left)
+        return None
 
     def _logical_select(self, condition: Node, yes: Node, no: Node) -> Node:
         graph = self.graph
@@ -157,19 +153,14 @@ class Values:
 
     def displacement(self, instruction: ir.Instruction, lane: int) -> Node:
         """The bytes that a getelementptr adds."""
-        assert instruction.element_type
-        graph, type, fixed, terms = self.graph, ir.array_type(0, instruction.element_type), 0, []
-        for operand in instruction.operands[1:]:
+        graph, terms = self.graph, []
+        indices, fixed = instruction.displacement()
+        for operand, scale in indices:
             index = self.node(operand, lane)
-            if type.kind == "struct":
-                fixed += type.offsets[index.detail]
-                type = type.members[index.detail]
-                continue
-            type = type.element
             if index.operation == "constant" and index.bits > 1:
-                fixed += index.detail * type.size
+                fixed += index.detail * scale
             else:
-                terms.append(graph.scaled(graph.resize(index, 64, signed=True), type.size))
+                terms.append(graph.scaled(graph.resize(index, 64, signed=True), scale))
         total = terms.pop() if terms and not fixed else graph.constant(fixed, 64)
         for term in terms:
             total = graph.make("add", 64, total, term)

@@ -6,6 +6,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from abreast.compiler.ir import SPACES
+
 SIGNED = ("char", "short", "int", "long")
 UNSIGNED = ("uchar", "ushort", "uint", "ulong")
 INTEGERS = SIGNED + UNSIGNED
@@ -14,7 +16,6 @@ WIDTHS = (1, 2, 3, 4, 8, 16)
 
 _SIZES = dict(zip((*INTEGERS, *FLOATS, "half"), (1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 2), strict=True))
 _CODES = dict(zip([*"csilhtjmfd", "Dh", *"avb"], (*INTEGERS, *FLOATS, "half", "char", "void", "bool"), strict=True))
-_SPACES = ("private", "global", "constant", "local")
 
 
 class Type(NamedTuple):
@@ -109,7 +110,7 @@ def demangle(symbol: str) -> Overload | None:
             parameter = seen[index]
         if token["pointer"]:
             parameter = parameter._replace(
-                space=_SPACES[int(token["space"])] if token["space"] else parameter.space or "private"
+                space=SPACES[int(token["space"])] if token["space"] else parameter.space or "private"
             )
             if token["space"] or token["qualifiers"]:
                 seen.append(parameter)  # the qualified pointee counts apart from the pointer

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from abreast.compiler.ir.types import VOID, Type
+from abreast.compiler.ir.metadata import Location, location
+from abreast.compiler.ir.types import PRIVATE, VOID, Type, array_type
 
 CASTS = frozenset(
     {"trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"}
@@ -18,6 +19,7 @@ BINARY = frozenset(
     {"add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor"}
     | {"fadd", "fsub", "fmul", "fdiv", "frem"}
 )
+DIVISIONS = frozenset({"udiv", "sdiv", "urem", "srem"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +79,20 @@ class Instruction:
 
     @property
     def alignment(self) -> int | None:
-        found = re.search(r"align (\d+)", self.suffix)
-        return int(found[1]) if found else None
+        return _stated_alignment(self.suffix)
+
+    def displacement(self) -> tuple[list[tuple[Value, int]], int]:
+        """What a getelementptr adds: each signed index with the bytes that it counts in, and its fields' offsets."""
+        assert self.element_type is not None
+        type, terms, fixed = array_type(0, self.element_type), [], 0
+        for index in self.operands[1:]:
+            member = (index.elements[0] if index.elements else index).integer or 0
+            if type.kind == "struct":
+                fixed += type.offsets[member]
+            else:
+                terms.append((index, type.element.size))
+            type = type.member(member)
+        return terms, fixed
 
     def __str__(self) -> str:
         words = (self.name and f"{self.name} =", self.tail, self.opcode, *self.flags, self.predicate, self._body())
@@ -136,6 +150,11 @@ class Argument:
     def value(self) -> Value:
         return Value(self.type, self.name)
 
+    @property
+    def alignment(self) -> int | None:
+        """Of the pointee."""
+        return _stated_alignment(self.attributes)
+
     def __str__(self) -> str:
         return _join(str(self.type), self.attributes, self.name)
 
@@ -184,7 +203,11 @@ class Global:
 
     @property
     def space(self) -> int:
-        return next((int(flag[10:-1]) for flag in self.flags if flag.startswith("addrspace(")), 0)
+        return next((int(flag[10:-1]) for flag in self.flags if flag.startswith("addrspace(")), PRIVATE)
+
+    @property
+    def alignment(self) -> int:
+        return _stated_alignment(self.suffix) or self.type.alignment
 
     def __str__(self) -> str:
         return _join(self.name, "=", *self.flags, str(self.type), self.initializer) + self.suffix
@@ -199,18 +222,13 @@ class Module:
     attributes: dict[str, str] = field(default_factory=dict)  # such as {"#0": "{ nounwind }"}
     metadata: dict[str, str] = field(default_factory=dict)  # such as {"!3": "!{i32 1}"}
 
+    def location(self, written: Instruction | Function) -> Location | None:
+        return location(self.metadata, written.metadata.get("dbg", ""))
+
     def place(self, instruction: Instruction) -> str:
         """Where the author wrote the instruction, such as "blur.cl:12". Empty where that is unknown."""
-        location = self.metadata.get(instruction.metadata.get("dbg", ""), "")
-        # Line 0 marks an instruction merged from several lines: the call that it was inlined at is the best left.
-        while location and _field(location, "line") in ("", "0"):
-            location = self.metadata.get(_field(location, "inlinedAt"), "")
-        scope = self.metadata.get(_field(location, "scope"), "")
-        name = re.search(r'filename: "([^"]*)"', self.metadata.get(_field(scope, "file"), ""))
-        if name is None:
-            return ""
-        path = unescape(name[1]).decode(errors="replace")
-        return f"{path.rpartition('/')[2]}:{_field(location, 'line')}"
+        found = self.location(instruction)
+        return f"{found.file.rpartition('/')[2]}:{found.line}" if found else ""
 
     def __str__(self) -> str:
         lines = [
@@ -227,11 +245,6 @@ def _join(*words: str) -> str:
     return " ".join(filter(None, words))
 
 
-def _field(node: str, name: str) -> str:
-    found = re.search(rf"\b{name}: (!?\d+)", node)
-    return found[1] if found else ""
-
-
-def unescape(quoted: str) -> bytes:
-    """The bytes that LLVM writes as this, between quotes."""
-    return re.sub(rb"\\([0-9A-F]{2}|\\)", lambda m: b"\\" if m[1] == b"\\" else bytes([int(m[1], 16)]), quoted.encode())
+def _stated_alignment(text: str) -> int | None:
+    found = re.search(r"\balign (\d+)", text)
+    return int(found[1]) if found else None

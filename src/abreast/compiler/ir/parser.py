@@ -22,7 +22,7 @@ _NO_RESULT = frozenset({"store", "br", "switch", "ret", "unreachable", "fence"})
 
 
 def parse(text: str, only: str | None = None) -> Module:
-    """With `only`, the name of a function, all other definitions are left out."""
+    """With `only`, the symbol of a function, all other definitions are left out."""
     module = Module()
     types = _NamedTypes(module.types)
     lines = iter(text.split("\n"))

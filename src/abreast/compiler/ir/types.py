@@ -4,7 +4,12 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Literal
 
+from abreast.compiler.unit import Space
+
 Kind = Literal["int", "float", "pointer", "vector", "array", "struct", "other"]
+
+PRIVATE, GLOBAL, CONSTANT, LOCAL = range(4)  # the address spaces
+SPACES: tuple[Space, ...] = ("private", "global", "constant", "local")  # their names, by number
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ def int_type(bits: int) -> Type:
 
 
 @cache
-def pointer_type(space: int = 0) -> Type:
+def pointer_type(space: int = PRIVATE) -> Type:
     return Type(f"ptr addrspace({space})" if space else "ptr", "pointer", 64, space)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from abreast.compiler import ir
-from abreast.compiler.lowering import local_memory
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.sites import Site
 from abreast.compiler.unit import Fault
@@ -130,7 +129,7 @@ class Bounds:
             return make(f"call i64 @llvm.umin.i64({editor.widen(number)}, i64 {_HUGE})")
 
         count = capped(site.count)
-        if site.stride is not None and site.pointer.type.space != local_memory.SPACE:
+        if site.stride is not None and site.pointer.type.space != ir.LOCAL:
             steps = make(f"call i64 @llvm.umul.fix.sat.i64({make(f'sub {count}, 1')}, {site.stride}, i32 0)")
             count = make(f"add {capped(steps)}, 1")
         return make(f"mul {count}, {site.size}")

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from abreast.compiler import ir, sites
-from abreast.compiler.ir.model import unescape
+from abreast.compiler.graphs import reachable
 
-DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 _SYNCHRONISING = re.compile(r"barrier|\w*mem_fence|async_\w+|wait_group_events")
 
 
@@ -74,12 +73,8 @@ class Editor:
         return "\n".join([str(self.module), *self.support, ""])
 
 
-def symbol(name: str) -> str:
-    """A global's name as the source spells it."""
-    return unescape(name[1:].strip('"')).decode(errors="replace")
-
-
 def suffixed(name: str, suffix: str) -> str:
+    """A new name for a value or a block, which LLVM may have quoted."""
     return f'{name[:-1]}{suffix}"' if name.endswith('"') else name + suffix
 
 
@@ -97,10 +92,4 @@ def tainted(function: ir.Function, sources: Iterable[str]) -> set[str]:
         if instruction.name is not None:
             for operand in instruction.operands:
                 users[operand.text].append(instruction.name)
-    found = set(sources)
-    pending = list(found)
-    while pending:
-        fresh = set(users[pending.pop()]) - found
-        found |= fresh
-        pending += fresh
-    return found
+    return set(reachable(sources, users.__getitem__))

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from abreast.compiler import ir, sites
-from abreast.compiler.lowering import local_memory, loops
+from abreast.compiler.lowering import loops
 from abreast.compiler.lowering.bounds import ZERO, Bounds, Check, Extent, Term
-from abreast.compiler.lowering.editing import DIVISIONS, Editor, suffixed, symbol, tainted
+from abreast.compiler.lowering.editing import Editor, suffixed, tainted
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.sites import Site
 from abreast.compiler.unit import Fault
@@ -80,7 +80,7 @@ class Guards:
         def visit(instruction: ir.Instruction) -> None:
             for check in self._checks.get(instruction, ()):
                 self._bounds.check(check)
-            if instruction.opcode in DIVISIONS:
+            if instruction.opcode in ir.DIVISIONS:
                 self._guard_division(instruction, reports_division)
 
         self._editor.rewrite(visit)
@@ -94,7 +94,7 @@ class Guards:
         root, terms = self._split(site.pointer)
         terms += () if site.offset is None else ((site.offset, site.scale),)
         check = Check(site, root, terms, tuple(extents))
-        if not root.type.space and root != extents[0].pointer:
+        if root.type.space == ir.PRIVATE and root != extents[0].pointer:
             # To tell which private array a pointer is in would take their addresses, and keep them out of registers.
             largest = max(extents, key=lambda extent: int(extent.high))
             check = Check(site, largest.pointer, (*terms, (self._offset(root), 1)), (largest,), traced=True)
@@ -154,15 +154,9 @@ class Guards:
     def _split(self, pointer: ir.Value) -> tuple[ir.Value, tuple[Term, ...]]:
         """An address, as a root and the terms of an offset."""
         terms, constant = list[Term](), 0
-        while (step := self._maker(pointer)) and step.opcode == "getelementptr" and step.element_type:
-            type = ir.array_type(0, step.element_type)
-            for index in step.operands[1:]:
-                if type.kind == "struct":
-                    constant += type.offsets[index.integer or 0]
-                else:
-                    terms.append((index, type.element.size))
-                type = type.member(index.integer or 0)
-            pointer = step.operands[0]
+        while (step := self._maker(pointer)) and step.opcode == "getelementptr":
+            indices, fixed = step.displacement()
+            pointer, terms, constant = step.operands[0], terms + indices, constant + fixed
         return pointer, (*terms, (ir.integer(ir.I64, constant), 1))
 
     def _maker(self, value: ir.Value) -> ir.Instruction | None:
@@ -192,14 +186,14 @@ class Guards:
         for index, argument in enumerate(self._arguments):
             if argument.name == root.text and argument.byval is not None:
                 return Extent(root, "0", str(argument.byval.size), index)
-            if argument.name == root.text and argument.type.space == local_memory.SPACE:
+            if argument.name == root.text and argument.type.space == ir.LOCAL:
                 return Extent(root, "0", field(f"high.{index}"), index)
         return None
 
 
 def _variable_extent(variable: ir.Global) -> Extent:
     # Clang puts the function's name and a dot before that of a variable declared in it, and may number it.
-    name = re.sub(r"\.\d+$", "", symbol(variable.name)).rpartition(".")[2]
+    name = re.sub(r"\.\d+$", "", ir.unquote(variable.name[1:])).rpartition(".")[2]
     pointer = ir.Value(ir.pointer_type(variable.space), variable.name)
     return Extent(pointer, "0", str(variable.type.size), variable=name)
 

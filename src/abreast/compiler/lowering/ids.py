@@ -20,7 +20,9 @@ _FUNCTIONS = {
     "get_local_size": ("group_size", 1),
     "get_num_groups": ("groups", 1),
 }
+_BARRIER = "declare void @abreast.barrier(i32) convergent nomerge nounwind"
 _FENCES = ("mem_fence", "read_mem_fence", "write_mem_fence")
+# Bit 1 of the flags is CLK_GLOBAL_MEM_FENCE.
 _FENCE = """
 define internal void @abreast.fence(i32 %flags) alwaysinline {
   %global = and i32 %flags, 2
@@ -83,7 +85,7 @@ def replace_calls(editor: Editor, number: Callable[[Fault], int]) -> None:
         elif name == "get_work_dim":
             editor.value(f"trunc i64 {field('dimensions')} to i32", call.name or "")
         elif name == "barrier":
-            editor.need("declare void @abreast.barrier(i32) convergent nomerge nounwind")
+            editor.need(_BARRIER)
             code = number(Fault("barrier", editor.module.place(call), (0, 0, 0)))
             editor.do(f"call void @abreast.barrier(i32 {code})")
         elif name in _FENCES:
@@ -111,7 +113,7 @@ define i64 @{name}(i32 %d) {{
     for d in range(3):
         thin(editor, "local_size", d)
     editor.need(_FENCE)
-    editor.need("declare void @abreast.barrier(i32) convergent nomerge nounwind")
+    editor.need(_BARRIER)
     code = number(Fault("barrier", "", (0, 0, 0)))
     editor.need(
         f"define void @_Z7barrierj(i32) convergent {{\n  call void @abreast.barrier(i32 {code})\n  ret void\n}}"

@@ -2,13 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 
 from abreast.compiler import builtins, frame, ir, sites
 from abreast.compiler.frame import Convention
 from abreast.compiler.lowering import ids, llvm, local_memory, printing
 from abreast.compiler.lowering.bounds import FAULT
-from abreast.compiler.lowering.editing import Editor, symbol, synchronises
+from abreast.compiler.lowering.editing import Editor, synchronises
 from abreast.compiler.lowering.guards import Guards
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.unit import Fault, Parameter, Signature, Unit, Variant
@@ -16,11 +15,9 @@ from abreast.errors import CompileError
 
 ITEM = "abreast.item"
 
-TargetName = Literal["cpu", "cuda", "amdgcn"]
-
 _NULL = "addrspacecast (ptr addrspace(4) null to ptr{})"  # as clang writes it
 # How each target spells spir64's address spaces and scopes. `constant` arguments are in global memory everywhere.
-_SPELLINGS: dict[TargetName, dict[str, str]] = {
+_SPELLINGS: dict[builtins.Target, dict[str, str]] = {
     "cpu": {
         **{f"addrspace({space})": "" for space in (1, 2, 3, 4)},
         "addrspacecast": "bitcast",
@@ -42,7 +39,7 @@ _PORTABLE = {"spir_func": "", 'target("spirv.Event")': "ptr"}
 
 @dataclass(frozen=True)
 class Target:
-    name: TargetName
+    name: builtins.Target
     triple: str
     data_layout: str
     hoists_checks: bool = False  # whether it pays to keep branches out of loops, at the cost of a copy of each
@@ -118,9 +115,8 @@ class _Faults(list[Fault]):
 
 def _extract(unit: Unit, name: str) -> Editor:
     """The kernel alone in its module. Where its behaviour is undefined it returns, rather than run wild."""
-    module = ir.parse(llvm.substitute(unit.ir, _PORTABLE))
-    function = next(each for each in module.functions.values() if each.blocks and symbol(each.name) == name)
-    module.functions = {key: each for key, each in module.functions.items() if not each.blocks}
+    module = ir.parse(llvm.substitute(unit.ir, _PORTABLE), only=ir.symbol(name))
+    function = module.functions.pop(ir.symbol(name))
     function.name, function.flags, function.suffix, function.metadata = f"@{ITEM}", [], " convergent nounwind", {}
     module.functions[function.name] = function
     for block in function.blocks:
@@ -150,7 +146,7 @@ def _take_fields(
             argument.attributes = promises.get(index, argument.attributes)
         else:
             argument = ir.Argument(
-                ir.pointer_type(1) if kind == "printed" else ir.parse_type(each.type), field(each.name)
+                ir.pointer_type(ir.GLOBAL) if kind == "printed" else ir.parse_type(each.type), field(each.name)
             )
             if kind == "local_bytes":
                 editor.value(f"zext {argument.value} to i64", field(f"high.{number}"))

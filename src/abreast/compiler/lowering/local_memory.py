@@ -7,8 +7,6 @@ from abreast.compiler.frame import LOCAL_ALIGNMENT, round_up
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.lowering.ids import PURE
 
-SPACE = 3
-
 
 def address(editor: Editor, offset: ir.Value, name: str = "") -> ir.Value:
     editor.need(f"declare align {LOCAL_ALIGNMENT} ptr addrspace(3) @abreast.local_memory() {PURE}")
@@ -18,7 +16,7 @@ def address(editor: Editor, offset: ir.Value, name: str = "") -> ir.Value:
 
 def gather(editor: Editor) -> int:
     """Replaces each variable by its place in the block, and returns the bytes that they take together."""
-    variables = {name: each for name, each in editor.module.globals.items() if each.space == SPACE}
+    variables = {name: each for name, each in editor.module.globals.items() if each.space == ir.LOCAL}
     users = [each for each in editor.function.instructions() if any(_mentions(v, variables) for v in each.operands)]
     used = {name for each in users for operand in each.operands for name in _mentions(operand, variables)}
     places: dict[str, ir.Value] = {}
@@ -58,5 +56,4 @@ def _mentions(value: ir.Value, variables: dict[str, ir.Global]) -> set[str]:
 
 def _alignment(variable: ir.Global) -> int:
     """Kernels cast their tiles to vectors, whatever they declared."""
-    declared = int(variable.suffix.partition("align ")[2].partition(",")[0] or variable.type.alignment)
-    return max(declared, 16 if variable.type.size >= 16 else 1)
+    return max(variable.alignment, 16 if variable.type.size >= 16 else 1)

@@ -12,7 +12,7 @@ from functools import reduce
 
 from abreast.compiler import ir
 from abreast.compiler.lowering.bounds import Bounds, Check, Term
-from abreast.compiler.lowering.editing import DIVISIONS, Editor, suffixed, synchronises
+from abreast.compiler.lowering.editing import Editor, suffixed, synchronises
 
 _FAST = ".fast"
 _MOST_INSTRUCTIONS = 400  # a longer loop has enough to do between its branches, and is not worth copying
@@ -82,7 +82,7 @@ class _Version:
         """Says whether the loop gathers: it is short, clamps a read, and walks along a row of unknown length."""
         walks = self._count()
         clamps = [self._prepare_clamp(check) for check in self._checks if not self._check_ends(check)]
-        if clamps and any(each.opcode in DIVISIONS and each.operands[1].is_local for each in self._body):
+        if clamps and any(each.opcode in ir.DIVISIONS and each.operands[1].is_local for each in self._body):
             raise _Unsuitable  # What a clamped read gives must not be blamed for another fault.
         header = self._loop.header
         self._editor.do(f"br {self._all(self._conditions)}, label {_fast(header)}, label {suffixed(header, '.slow')}")

@@ -1,12 +1,10 @@
 """The kernel's half of `printf`: each call appends a record to the buffer that `compiler.printf` reads."""
 
 from abreast.compiler import ir
-from abreast.compiler.ir.model import unescape
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.lowering.ids import field
-from abreast.compiler.printf import BUFFER_BYTES, HEADER_BYTES, RECORD_HEAD_BYTES, Argument, Printing
+from abreast.compiler.printf import BUFFER_BYTES, HEADER_BYTES, Argument, Printing, record_bytes
 
-_CONSTANT_SPACE = 2
 _CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q", "i128": "q", "half": "e", "float": "f", "double": "d"}
 _BUFFER = "ptr addrspace(1)"
 
@@ -22,7 +20,7 @@ def replace_calls(editor: Editor) -> Printing:
     strings, spans = _strings(editor.module)
     layouts = {call: tuple(_argument(operand.type) for operand in call.operands) for call in calls}
     numbers = {call: number for number, call in enumerate(calls)}
-    longest = max(map(_record_bytes, layouts.values()))
+    longest = max(map(record_bytes, layouts.values()))
 
     def visit(call: ir.Instruction) -> bool:
         if not is_printf(call):
@@ -47,21 +45,17 @@ def replace_calls(editor: Editor) -> Printing:
 
 def _argument(type: ir.Type) -> Argument:
     if type.kind == "pointer":
-        return Argument("q", text=type.space == _CONSTANT_SPACE)
+        return Argument("q", text=type.space == ir.CONSTANT)
     return Argument(_CODES[type.scalar.text], type.count)
-
-
-def _record_bytes(arguments: tuple[Argument, ...]) -> int:
-    return RECORD_HEAD_BYTES + sum(argument.nbytes for argument in arguments)
 
 
 def _strings(module: ir.Module) -> tuple[bytes, dict[str, tuple[int, int]]]:
     """All the program's constant strings, and the start and length of each among them."""
     strings, spans = bytearray(), {}
     for variable in module.globals.values():
-        if variable.space == _CONSTANT_SPACE and variable.type.kind == "array" and variable.type.element == ir.I8:
+        if variable.space == ir.CONSTANT and variable.type.kind == "array" and variable.type.element == ir.I8:
             quoted = variable.initializer[2:-1] if variable.initializer.startswith('c"') else ""
-            text = unescape(quoted)
+            text = ir.unescape(quoted)
             spans[variable.name] = len(strings), len(text) + 1
             strings += text + b"\0"
     return bytes(strings), spans
@@ -99,7 +93,7 @@ def _appender(name: str, types: list[ir.Type], arguments: tuple[Argument, ...], 
     parameters = ", ".join(f"{type} %value{index}" for index, type in enumerate(types))
     return f"""
 define internal i32 {name}({_BUFFER} %buffer, {parameters}) alwaysinline {{
-  %start = atomicrmw add {_BUFFER} %buffer, i64 {_record_bytes(arguments)} monotonic, align 8
+  %start = atomicrmw add {_BUFFER} %buffer, i64 {record_bytes(arguments)} monotonic, align 8
   %fits = icmp ule i64 %start, {BUFFER_BYTES - HEADER_BYTES - longest}
   br i1 %fits, label %append, label %full
 append:

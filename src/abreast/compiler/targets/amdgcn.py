@@ -1,11 +1,10 @@
 """AMDGCN assembly, for export. AMD GPUs are run through the opencl back end."""
 
 import os
-import re
 from pathlib import Path
 
 from abreast.compiler import ir
-from abreast.compiler.lowering import ITEM, Target, llvm, lower_for_export
+from abreast.compiler.lowering import Target, llvm, lower_for_export
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.targets import gpu
 from abreast.compiler.unit import Signature, Unit
@@ -24,9 +23,8 @@ _LIBRARY_PLACES = ("usr/lib/*/amdgcn/bitcode", "usr/lib*/amdgcn/bitcode", "usr/l
 _CONSTANT = "ptr addrspace(4)"
 
 
-def export(unit: Unit, arch: str | None = None) -> str:
+def export(unit: Unit, arch: str = DEFAULT_ARCH) -> str:
     """Every kernel under its own name, with the source's parameters, to be launched on a plain grid."""
-    arch = arch or DEFAULT_ARCH
     if arch not in ARCHES:
         raise CompileError(f"{arch!r} is not an architecture of AMDGCN. Choose one of: {', '.join(ARCHES)}.")
     machine = llvm.machine(TRIPLE, arch)
@@ -42,13 +40,10 @@ def export(unit: Unit, arch: str | None = None) -> str:
 
 def _kernel(unit: Unit, signature: Signature, target: Target) -> str:
     gpu.check_export(signature, MOST_STATIC_LOCAL_BYTES)
-    module = ir.parse(lower_for_export(unit, signature.name, target, local_offsets=False))
-    function = module.functions[f"@{ITEM}"]
-    function.name, function.flags = f"@{signature.name}", ["amdgpu_kernel"]
+    text = lower_for_export(unit, signature.name, target, local_offsets=False)
+    editor = gpu.open_kernel(text, signature.name, "amdgpu_kernel", "agent")
+    function = editor.function
     function.suffix += ' "amdgpu-flat-work-group-size"="1,1024" "uniform-work-group-size"="true"'
-    module.functions = {key: each for key, each in module.functions.items() if each.blocks or "@abreast." not in key}
-    gpu.scope_atomics(function, "agent")
-    editor = Editor(module, function, "%amdgcn")
     editor.rewrite(lambda instruction: _replace(editor, instruction))
     for argument in function.arguments:
         if given := gpu.bytes_passed(argument):
@@ -60,7 +55,7 @@ def _kernel(unit: Unit, signature: Signature, target: Target) -> str:
 
 
 def _replace(editor: Editor, instruction: ir.Instruction) -> bool:
-    if question := re.fullmatch(r"@abreast\.(\w+)\.([012])", instruction.callee):
+    if question := gpu.QUESTION.fullmatch(instruction.callee):
         editor.alias(instruction.name, _ask(editor, question[1], int(question[2])))
     elif instruction.callee == "@abreast.barrier":
         editor.do('fence syncscope("workgroup") release')

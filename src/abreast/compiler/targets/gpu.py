@@ -4,9 +4,12 @@ import re
 from typing import NamedTuple
 
 from abreast.compiler import ir
-from abreast.compiler.lowering import Target, llvm
+from abreast.compiler.lowering import ITEM, Target, llvm
+from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.unit import Signature
 from abreast.errors import CompileError
+
+QUESTION = re.compile(r"@abreast\.(\w+)\.([012])")  # a thin call that asks about a dimension
 
 
 class Bytes(NamedTuple):
@@ -20,11 +23,17 @@ def bytes_passed(argument: ir.Argument) -> Bytes | None:
     return Bytes(ir.array_type(int(found[2]), ir.I8), int(found[1])) if found else None
 
 
-def scope_atomics(function: ir.Function, scope: str) -> None:
-    """OpenCL 1.2 orders nothing beyond the device, and LLVM's default, the whole system, is slow."""
+def open_kernel(lowered: str, name: str, calling_convention: str, device_scope: str) -> Editor:
+    """Makes a kernel of the lowered function. The caller must still replace its thin calls."""
+    module = ir.parse(lowered)
+    function = module.functions[f"@{ITEM}"]
+    function.name, function.flags = f"@{name}", [calling_convention]
+    module.functions = {key: each for key, each in module.functions.items() if each.blocks or "@abreast." not in key}
+    # OpenCL 1.2 orders nothing beyond the device, and LLVM's default, the whole system, is slow.
     for instruction in function.instructions():
         if instruction.opcode in ("atomicrmw", "cmpxchg", "fence") and "syncscope" not in instruction.suffix:
-            instruction.suffix = f' syncscope("{scope}"){instruction.suffix}'
+            instruction.suffix = f' syncscope("{device_scope}"){instruction.suffix}'
+    return Editor(module, function, "%gpu")
 
 
 def check_export(signature: Signature, most_local_bytes: int) -> None:

@@ -1,6 +1,5 @@
 """Turns lowered work-items into NVPTX kernels: what each thin call is on an NVIDIA GPU, and libdevice."""
 
-import re
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from llvmlite.binding import set_option
 
 from abreast.compiler import ir, uniformity
 from abreast.compiler.frame import LOCAL_ALIGNMENT
-from abreast.compiler.lowering import ITEM, Target, llvm, lower, lower_for_export
+from abreast.compiler.lowering import Target, llvm, lower, lower_for_export
 from abreast.compiler.lowering.bounds import FAULT
 from abreast.compiler.lowering.editing import Editor, tainted
 from abreast.compiler.lowering.ids import field
@@ -28,8 +27,8 @@ _LOCAL_MEMORY = "@abreast.local_memory"
 _ONE = "1.000000e+00"
 _GLOBAL = "ptr addrspace(1)"
 _WATCH = [
-    ir.Argument(ir.pointer_type(1), "%watch.claim"),
-    ir.Argument(ir.pointer_type(1), "%watch.record"),
+    ir.Argument(ir.pointer_type(ir.GLOBAL), "%watch.claim"),
+    ir.Argument(ir.pointer_type(ir.GLOBAL), "%watch.record"),
     ir.Argument(ir.I64, "%watch.ticket"),
 ]
 _REGISTERS = {"local_id": "tid", "local_size": "ntid", "group": "ctaid", "groups": "nctaid"}
@@ -114,15 +113,10 @@ def program(unit: Unit, machine: Machine) -> str:
 
 
 def _open(unit: Unit, text: str, entry: str) -> Editor:
-    module = ir.parse(text)
-    function = module.functions[f"@{ITEM}"]
-    function.name, function.flags = f"@{entry}", ["ptx_kernel"]
-    module.functions = {key: each for key, each in module.functions.items() if each.blocks or "@abreast." not in key}
-    for argument in function.arguments:
+    editor = gpu.open_kernel(text, entry, "ptx_kernel", "device")
+    for argument in editor.function.arguments:
         if bytes_given := gpu.bytes_passed(argument):
             argument.attributes = f"byval({bytes_given.type}) align {bytes_given.alignment}"
-    gpu.scope_atomics(function, "device")
-    editor = Editor(module, function, "%nvptx")
     if "-cl-fp32-correctly-rounded-divide-sqrt" not in unit.options:
         _approximate(editor)
     return editor
@@ -209,7 +203,7 @@ def _replace_thin_calls(editor: Editor, counted: dict[ir.Instruction, int], narr
     rounds = max(counted.values(), default=0).bit_length()
 
     def visit(call: ir.Instruction) -> bool:
-        if question := re.fullmatch(r"@abreast\.(\w+)\.([012])", call.callee):
+        if question := gpu.QUESTION.fullmatch(call.callee):
             answer = _ask(editor, question[1], int(question[2]), narrow)
             editor.alias(call.name, editor.widen(answer) if narrow else answer)
         elif call.callee == _LOCAL_MEMORY:

@@ -11,9 +11,11 @@ every function and call. Edits keep line numbers, for the vendor's messages.
 
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from abreast.compiler.graphs import reachable
 from abreast.compiler.unit import Signature
 from abreast.geometry import Box, Grid
 
@@ -59,9 +61,8 @@ _TOKEN = re.compile(
     re.MULTILINE | re.ASCII,
 )
 _STATEMENT_PRAGMA = re.compile(r"#[ \t]*pragma(?![ \t]+OPENCL[ \t]+EXTENSION).*")
-_LEADING_PRAGMA = re.compile(
-    r"#[ \t]*pragma[ \t]+(?:OPENCL|STDC|clang[ \t]+fp|float_control)\b.*\n"
-)  # first in a block
+# These must come first in their block.
+_LEADING_PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?:OPENCL|STDC|clang[ \t]+fp|float_control)\b.*\n")
 _DIGRAPHS = {"<%": "{", "%>": "}"}
 _ATTRIBUTES = ("__attribute__", "__attribute", "kernel_exec", "__kernel_exec")
 _NOT_NAMES = frozenset((*_ATTRIBUTES, "__typeof__", "__typeof", "typeof", "sizeof", "_Static_assert", "_Alignas"))
@@ -160,15 +161,14 @@ def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_gl
     """
     source = _Source(text.decode("latin-1"))  # Every byte comes back as it was.
     functions = list(source.functions())
-    calls: dict[str, set[str]] = {}
+    callees, callers = defaultdict(set), defaultdict(set)
     for function in functions:
-        called = {source.tokens[index] for index in source.span(function.body) if source.arguments(index)}
-        calls.setdefault(source.tokens[function.name], set()).update(filter(_is_name, called))
-    callers: dict[str, set[str]] = {}
-    for caller, callees in calls.items():
-        for callee in callees:
-            callers.setdefault(callee, set()).add(caller)
-    used = _reachable({signature.name}, calls)
+        for index in source.span(function.body):
+            if _is_name(callee := source.tokens[index]) and source.arguments(index):
+                callees[source.tokens[function.name]].add(callee)
+                callers[callee].add(source.tokens[function.name])
+    used = reachable([signature.name], callees.__getitem__)
+    needy = reachable(_WORK_ITEM_FUNCTIONS, callers.__getitem__) & used - {signature.name}
 
     for index, token in enumerate(source.tokens):
         # C99's `inline` leaves a function undefined wherever the compiler chooses not to inline it.
@@ -176,7 +176,7 @@ def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_gl
             source.edited[index] = ""
     if constants_as_globals:
         _point_at_globals(source, functions)
-    _hand_down_frame(source, functions, _reachable(set(_WORK_ITEM_FUNCTIONS), callers) & used - {signature.name})
+    _hand_down_frame(source, functions, needy)
     for function in functions:
         name = source.tokens[function.name]
         if name == signature.name:
@@ -188,15 +188,6 @@ def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_gl
 
 def _is_name(token: str) -> bool:
     return token[0].isalpha() or token[0] in "_$" or not token[0].isascii()
-
-
-def _reachable(roots: set[str], edges: dict[str, set[str]]) -> set[str]:
-    reached, pending = set(roots), list(roots)
-    while pending:
-        fresh = edges.get(pending.pop(), set()) - reached
-        reached |= fresh
-        pending += fresh
-    return reached
 
 
 def _hand_down_frame(source: _Source, functions: list[_Function], needy: set[str]) -> None:

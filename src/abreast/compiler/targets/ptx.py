@@ -44,12 +44,12 @@ def build(unit: Unit, name: str, variant: Variant, capability: int) -> Code:
     return msgspec.msgpack.decode(cache.cached("ptx", (unit.key, name, variant, arch), make), type=Code)
 
 
-def export(unit: Unit, arch: str | None = None) -> str:
+def export(unit: Unit, arch: str = DEFAULT_ARCH) -> str:
     """Every kernel under its own name, with the source's parameters, to be launched on a plain grid."""
     from abreast.compiler.targets import nvptx
 
     known = {f"sm_{number}": number for number in sorted(_VERSIONS)}
-    number = known.get(arch or DEFAULT_ARCH)
+    number = known.get(arch)
     if number is None:
         raise CompileError(f"{arch!r} is not an architecture of PTX. Choose one of: {', '.join(known)}.")
     return nvptx.program(unit, nvptx.Machine(number, _VERSIONS[number]))

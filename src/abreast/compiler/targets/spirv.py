@@ -19,9 +19,8 @@ _EVENT = 'target("spirv.Event")'
 _NULL_EVENT = f"{_EVENT} zeroinitializer"
 
 
-def export(unit: Unit, arch: str | None = None) -> bytes:
+def export(unit: Unit, arch: str = DEFAULT_ARCH) -> bytes:
     """`arch` is a version of SPIR-V."""
-    arch = arch or DEFAULT_ARCH
     if arch not in ARCHES:
         raise CompileError(f"{arch!r} is not a version of SPIR-V. Choose one of: {', '.join(ARCHES)}.")
     module = ir.parse(unit.ir)
