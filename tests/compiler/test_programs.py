@@ -104,3 +104,14 @@ def test_inline_kernels_and_helpers_run(pool, specifier):
     out = np.zeros(1, np.int32)
     pool.run(Program(source).k, out, global_size=1)
     assert out[0] == 7
+
+
+@pytest.mark.parametrize(("kernel", "array"), [("größe", "x"), ("k", "φ"), ("k$1", "x$")])
+def test_names_beyond_letters_and_digits_run(pool, kernel, array):
+    source = f"""kernel void {kernel}(global int *{array}) {{
+        {array}[get_global_id(0)] = get_global_id(0);
+        barrier(CLK_GLOBAL_MEM_FENCE);
+    }}"""
+    out = np.zeros(64, np.int32)
+    pool.run(Program(source)[kernel], out, global_size=64, local_size=4, max_chunk=16)
+    assert out.tolist() == list(range(64))

@@ -344,7 +344,7 @@ def _has_conditional_barrier(unit: Unit, signature: Signature) -> bool:
     """Whether a branch or a loop decides how often one is met. PoCL's optimised code for those is often wrong."""
     if "barriers" not in signature.features:
         return False
-    name = f"@{signature.name}"
+    name = ir.symbol(signature.name)
     flow = ir.Flow(ir.parse(unit.ir, only=name).functions[name])
     return any(
         block in flow.loop_of or not flow.post_dominators.dominates(block, flow.order[0])

@@ -37,8 +37,8 @@ class Summary:
 
 
 def summarise(text: str, kernel: str) -> Summary:
-    module = ir.parse(text, only=f"@{kernel}")
-    function = module.functions[f"@{kernel}"]
+    module = ir.parse(text, only=ir.symbol(kernel))
+    function = module.functions[ir.symbol(kernel)]
     found, flow, graph = sites.find(function, module), ir.Flow(function), Graph()
     used = {operand.text for instruction in function.instructions() for operand in instruction.operands}
     perhaps = Guard(Guard(None, graph.true), graph.unknown(1))

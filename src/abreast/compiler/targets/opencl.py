@@ -57,7 +57,7 @@ _MASK = (
 )
 
 _TOKEN = re.compile(
-    r"""(?P<gap>^[ \t]*\#.*|\n|[^\S\n]+)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w$\x80-\xff]+|<%|%>|.""",
+    r"""(?P<gap>^[ \t]*\#.*|\n|[^\S\n]+)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w$\x80-\U0010ffff]+|<%|%>|.""",
     re.MULTILINE | re.ASCII,
 )
 _STATEMENT_PRAGMA = re.compile(r"#[ \t]*pragma(?![ \t]+OPENCL[ \t]+EXTENSION).*")
@@ -159,7 +159,7 @@ def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_gl
     `constants_as_globals` lifts the device's limit on the size of `constant` arguments. The result does not compile if
     one pointer is used both for those and for the program's own constants.
     """
-    source = _Source(text.decode("latin-1"))  # Every byte comes back as it was.
+    source = _Source(text.decode(errors="surrogateescape"))  # Every byte comes back as it was.
     functions = list(source.functions())
     callees, callers = defaultdict(set), defaultdict(set)
     for function in functions:
@@ -183,7 +183,7 @@ def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_gl
             _make_entry(source, function, signature, constants_as_globals)
         elif name not in used:  # It might need a feature that the device lacks.
             _remove(source, function)
-    return (_PROLOGUE + str(source)).encode("latin-1")
+    return (_PROLOGUE + str(source)).encode(errors="surrogateescape")
 
 
 def _is_name(token: str) -> bool:
