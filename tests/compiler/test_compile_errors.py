@@ -3,8 +3,10 @@
 import os
 import re
 
+import numpy as np
 import pytest
 
+from abreast import Local
 from abreast.compiler import clang, preprocess
 from abreast.errors import CompileError
 from abreast.program import Program
@@ -78,6 +80,12 @@ UNSUPPORTED = {
     "computed goto": ("", "void *p = &&end; goto *p; end:;", "GNU"),
     "alloca": ("", "*o = *(int *)__builtin_alloca(*o);", "alloca"),
     "function pointer": ("int f(void);", "int (*p)(void) = f;", "function"),
+    "address space through an integer": ("", "((int *)((size_t)o + 4 * *o))[1] = 1;", "another address space"),
+    "address space through a union": (
+        "union U { global int *given; constant int *taken; };",
+        "union U u = {o}; *o = u.taken[1];",
+        "another address space",
+    ),
     "wide parameter": ("kernel void j(global long long *p) {}", "", "parameter p uses the type long long"),
 }
 
@@ -94,6 +102,15 @@ def test_unsupported_features_are_named_with_their_line(before, body, feature):
 def test_an_undefined_variable_behind_a_table_of_pointers():
     tables = "constant int a[2] = {1, 2}; extern constant int b[2]; constant int *constant both[2] = {a, b};"
     assert "needs b" in message(tables + "kernel void k(global int *o) { *o = both[*o][1]; }")
+
+
+def test_an_address_may_return_to_its_own_space(pool):
+    source = """kernel void k(global int *o, local int *t) {
+        *(global int *)((size_t)o + 4 * get_global_id(0) + ((size_t)t & 3)) = 5;
+    }"""
+    out = np.zeros(8, np.int32)
+    pool.run(Program(source).k, out, Local(4), global_size=8)
+    assert out.tolist() == [5] * 8
 
 
 def test_helpers_that_no_kernel_calls_are_not_judged():

@@ -36,7 +36,7 @@ def _open(code: bytes, description: bytes) -> Unit:
     # LLVM verifies the code, and rewrites in today's syntax what an earlier LLVM wrote.
     text = clang.run(["-triple", "spir64", "-x", "ir", "-disable-llvm-passes", "-emit-llvm"], code).decode()
     module = ir.parse(text)
-    support.check_complete(module)
+    support.check_optimised(module)
     functions = {ir.unquote(kernel.name[1:]): kernel for kernel in support.kernels(module)}
     if functions.keys() != stated.kernels.keys():
         raise CompileError(f"it has the kernels {sorted(functions)}, but its JSON lists {sorted(stated.kernels)}")

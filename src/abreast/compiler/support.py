@@ -1,6 +1,7 @@
 """Refuses what clang accepts but some back end could not run, before any of them meets it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
@@ -23,6 +24,8 @@ _INTRINSICS = re.compile(
     r"|abs|[su]m(in|ax)|ctlz|cttz|ctpop|bswap|bitreverse|fsh[lr]|[su](add|sub|mul)\.(with\.overflow|sat)"
     r"|mem(cpy|move|set)|lifetime|assume|expect|is\.constant|objectsize)(\..*)?"
 )
+_KEEP_ADDRESSES = ("add", "sub", "and", "or", "phi", "select", "freeze")  # as in stepping or aligning one
+_NO_CONVERSION = "converting a pointer to another address space is not supported"
 _TWIN = "__clang_ocl_kern_imp_"  # clang puts a kernel's body in a helper with this prefix
 
 
@@ -49,13 +52,33 @@ def check(module: Module) -> None:
     _check_inlined_size(module, _callees_first(module, functions))
 
 
-def check_complete(module: Module) -> None:
-    """Takes `Unit.ir`, which must need nothing but builtins."""
+def check_optimised(module: Module) -> None:
+    """Takes `Unit.ir`, which must need nothing but builtins, and keep each pointer in its address space."""
     missing = [name for name, variable in module.globals.items() if not variable.initializer]
     others = module.functions.keys() - {kernel.name for kernel in kernels(module)}
     missing += sorted(name for name in others if not name.startswith("@llvm.") and not _is_provided(name))
     if missing:
         raise Refusal(f"the program needs {_written_name(missing[0])}, which it does not define")
+    for kernel in kernels(module):
+        if conversion := next(_disguised_conversions(kernel), None):
+            raise Refusal(_NO_CONVERSION, module.location(conversion) or module.location(kernel))
+
+
+def _disguised_conversions(kernel: Function) -> Iterator[Instruction]:
+    """Pointers made from addresses in other spaces alone, through an integer or a union. No site would cover them."""
+    users, addresses = defaultdict(list), defaultdict(list)
+    for each in kernel.instructions():
+        if each.opcode in ("ptrtoint", "ptrtoaddr"):
+            addresses[each.operands[0].type.space].append(each.value.text)
+        elif each.opcode in _KEEP_ADDRESSES:
+            for operand in each.operands:
+                users[operand.text].append(each.value.text)
+    derived = {space: reachable(roots, users.__getitem__) for space, roots in addresses.items()}
+    for each in kernel.instructions():
+        if each.opcode == "inttoptr":
+            spaces = [space for space, names in derived.items() if each.operands[0].text in names]
+            if spaces and each.type.space not in spaces:
+                yield each
 
 
 def _is_provided(callee: str) -> bool:
@@ -74,7 +97,7 @@ def _problem(module: Module, instruction: Instruction, undefined: set[str]) -> s
     if instruction.opcode == "frem":
         return "__builtin_fmod is not supported. Use fmod."
     if instruction.opcode == "addrspacecast":
-        return "converting a pointer to another address space is not supported"
+        return _NO_CONVERSION
     for type in (instruction.type, *(operand.type for operand in instruction.operands)):
         if type.scalar.kind == "float" and type.scalar.bits == 16:
             return NO_HALF

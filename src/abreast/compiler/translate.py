@@ -58,6 +58,6 @@ def translate(code: bytes, arguments: Sequence[str], directory: Path | None = No
     except ValueError as error:
         raise Refusal(f"the program uses an extension of clang's that is not supported ({error})") from None
     module = optimise(module)
-    support.check_complete(module)
+    support.check_optimised(module)
     signatures = (signature.completed(known, module, module.functions[name]) for name, known in declared.items())
     return Translation(str(module), {each.name: each for each in signatures}, bool(said))
