@@ -111,3 +111,16 @@ def test_an_array_is_zeroed_only_if_the_source_says_so(initialiser, zeroed):
 def test_a_store_through_null_is_left_for_the_bounds_check():
     _, kernel = kernel_of("global int *p = 0; *p = n;")
     assert each(kernel, "store")
+
+
+def test_a_load_that_straddles_a_tables_entries_may_exceed_them_all(pool):
+    program = Program("""
+    constant uint table[3] = {0, 1, 0};
+    typedef struct __attribute__((packed)) { uint value; } Unaligned;
+    kernel void k(global const int *x, global int *out) {
+        int i = get_global_id(0);
+        out[i] = x[((constant Unaligned *)((constant char *)table + 3 + i))->value];
+    }""")
+    out = np.zeros(2, np.int32)
+    pool.run(program.k, np.arange(1000, dtype=np.int32), out, global_size=2)
+    assert out.tolist() == [256, 1]

@@ -193,6 +193,8 @@ class Values:
         """The least and the greatest that a load from a table of constant integers can give."""
         if load.opcode != "load" or not (table := self._module.globals.get(self._root(load.operands[0])[0])):
             return None
+        if (load.alignment or 0) < load.type.size:  # Through a packed struct, it may straddle two entries.
+            return None
         key = table.name, load.type.bits
         if key not in self._tables:
             element = table.type
