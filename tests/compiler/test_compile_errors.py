@@ -86,6 +86,9 @@ UNSUPPORTED = {
         "union U u = {o}; *o = u.taken[1];",
         "another address space",
     ),
+    "undefined enum": ("enum E; kernel void j(global enum E *p) {}", "", "parameter p uses enum E"),
+    "enormous type": ("kernel void j(global char (*p)[1L << 31]) {}", "", "2 GiB"),
+    "printf of an odd width": ("", 'printf("%d", (_BitInt(7))*o);', "printf takes"),
     "wide parameter": ("kernel void j(global long long *p) {}", "", "parameter p uses the type long long"),
 }
 
@@ -175,6 +178,13 @@ def test_declared_memory(variable, space):
 def test_a_type_with_too_many_fields():
     types = "".join(f"typedef union {{ T{n} a, b; }} T{n + 1};" for n in range(40))
     assert "limit of 65,536 fields" in message(f"typedef int T0; {types} kernel void k(global T40 *p) {{}}")
+
+
+@pytest.mark.parametrize("depth", [300, 600])
+def test_types_that_are_nested_too_deeply(depth):
+    types = "".join(f"typedef struct {{ T{n} a; }} T{n + 1};" for n in range(depth))
+    body = f"T{depth} t[9]; ((int *)t)[o[1]] = 1; *o = ((int *)t)[*o];"
+    assert "nested too deeply" in message(f"typedef int T0; {types} kernel void k(global int *o) {{ {body} }}")
 
 
 def test_a_crash_of_clang_is_an_error():

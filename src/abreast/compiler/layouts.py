@@ -17,7 +17,7 @@ _Record = dict[str, str]
 
 def parameters(module: Module, kernel: Function) -> tuple[Parameter, ...]:
     nodes, location = module.metadata, module.location(kernel)
-    if location is None:
+    if "dbg" not in kernel.metadata:
         raise Refusal("a kernel must not have the nodebug attribute")
     prototype = metadata.fields(nodes, metadata.fields(nodes, kernel.metadata["dbg"])["type"])
     types = metadata.items(nodes, prototype["types"])[1 : 1 + len(kernel.arguments)]
@@ -49,6 +49,8 @@ class _Reader:
         if not record:
             return Layout("void", 1, 1)
         layout = self._unaligned(record)
+        if layout.size >= 1 << 31:  # NumPy has no such dtype.
+            raise Refusal(f"uses the type {layout.name}, which takes 2 GiB or more")
         return replace(layout, alignment=_bytes(record, "align")) if "align" in record else layout
 
     def _unaligned(self, record: _Record) -> Layout:
@@ -58,6 +60,8 @@ class _Reader:
                 return _scalar(record)
             case "typedef":
                 return replace(self.layout(record["baseType"]), name=record["name"])
+            case "enumeration_type" if "baseType" not in record:
+                raise Refusal(f"uses enum {record['name']}, which is declared but never defined")
             case "enumeration_type":
                 return replace(self.layout(record["baseType"]), name=f"enum {record.get('name', '')}".strip())
             case "pointer_type":

@@ -94,6 +94,8 @@ def _problem(module: Module, instruction: Instruction, undefined: set[str]) -> s
         return problem
     if instruction.opcode in ("atomicrmw", "cmpxchg", "fence") or "atomic" in instruction.flags:
         return "clang's own atomics are not supported. Use OpenCL's, such as atomic_add."
+    if instruction.callee == "@printf" and not all(_is_printable(each.type) for each in instruction.operands):
+        return "printf takes only OpenCL's own types. Cast the argument to one."
     if instruction.opcode == "frem":
         return "__builtin_fmod is not supported. Use fmod."
     if instruction.opcode == "addrspacecast":
@@ -109,6 +111,10 @@ def _problem(module: Module, instruction: Instruction, undefined: set[str]) -> s
         if symbol in undefined:
             return f"{_written_name(symbol)} is declared but never defined"
     return None
+
+
+def _is_printable(type: ir.Type) -> bool:
+    return type.scalar.bits in (8, 16, 32, 64) or type == ir.int_type(128)  # `long long`, which is cut to 64 bits
 
 
 def symbols(instruction: Instruction) -> list[str]:

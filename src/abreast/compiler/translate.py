@@ -47,17 +47,21 @@ def translate(code: bytes, arguments: Sequence[str], directory: Path | None = No
     if emitted.count(b"\n  ") > 2 * support.MAX_INSTRUCTIONS:  # debug records count too
         raise Refusal(f"the program has more than the limit of {support.MAX_INSTRUCTIONS:,} instructions")
     try:
-        module = ir.parse(emitted.decode())
-        support.check(module)
-        declared = {
-            kernel.name: signature.declared(module, kernel, layouts.parameters(module, kernel))
-            for kernel in support.kernels(module)
-        }
+        module, kernels = _check_and_optimise(ir.parse(emitted.decode()))
     except RecursionError:
         raise Refusal("the program's types are nested too deeply") from None
     except ValueError as error:
         raise Refusal(f"the program uses an extension of clang's that is not supported ({error})") from None
+    return Translation(str(module), kernels, bool(said))
+
+
+def _check_and_optimise(module: ir.Module) -> tuple[ir.Module, dict[str, Signature]]:
+    support.check(module)
+    declared = {
+        kernel.name: signature.declared(module, kernel, layouts.parameters(module, kernel))
+        for kernel in support.kernels(module)
+    }
     module = optimise(module)
     support.check_optimised(module)
     signatures = (signature.completed(known, module, module.functions[name]) for name, known in declared.items())
-    return Translation(str(module), {each.name: each for each in signatures}, bool(said))
+    return module, {each.name: each for each in signatures}
