@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from abreast.compiler import cache, clang
+from abreast.compiler import cache, clang, preprocess
 from abreast.program import Program
 
 
@@ -23,6 +23,15 @@ def test_a_cached_program_needs_no_clang(monkeypatch):
     monkeypatch.setattr(clang, "run", None)
     assert Program(source, ["-D", "N=1"]).unit == first.unit
     assert first.unit.key != other.unit.key
+
+
+@pytest.mark.parametrize("macro", ["__DATE__", "__TIME__"])
+def test_the_date_and_time_are_not_those_of_an_earlier_build(monkeypatch, macro):
+    arguments, texts = preprocess._ARGUMENTS, set()
+    for now in ("0", "100000"):
+        monkeypatch.setattr(preprocess, "_ARGUMENTS", (*arguments, "-source-date-epoch", now))
+        texts.add(Program(f"kernel void k(global char *o) {{ *o = {macro}[*o]; }}").unit.text)
+    assert len(texts) == 2
 
 
 def test_keys_keep_their_parts_and_the_tools_apart(monkeypatch):

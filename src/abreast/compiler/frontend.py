@@ -33,7 +33,7 @@ def compile_source(source: bytes, name: str = "<source>", directory: Path | None
 
 def _encoded_unit(source: Source, options: Options) -> bytes:
     preprocess.check(source)
-    if not preprocess.may_read_files(source, options):
+    if not preprocess.may_vary(source, options):
         key = (source.named, options)
         return cache.cached("unit", key, lambda: _compile(source, _expand(source, options), options))
     # A header may have been edited, or hidden by a new one, and expanding again is the one sure way to tell.

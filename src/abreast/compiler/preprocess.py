@@ -49,10 +49,10 @@ def check(source: Source) -> None:
         raise CompileError(f"{source.name} is in UTF-16. Save it as UTF-8.")
 
 
-def may_read_files(source: Source, options: Options) -> bool:
+def may_vary(source: Source, options: Options) -> bool:
     """False only if the expansion is sure to depend on nothing but the source and the options."""
     spliced = re.sub(rb"(\\|\?\?/)\s+", b"", source.content) + os.fsencode(" ".join(options.preprocessor))
-    return any(word in spliced for word in (b"include", b"import", b"embed"))
+    return any(word in spliced for word in (b"include", b"import", b"embed", b"__DATE__", b"__TIME"))
 
 
 def expand(source: Source, options: Options) -> bytes:
