@@ -82,23 +82,19 @@ class Lockstep:
         """Whether items that take this edge may find others waiting at its end."""
         return successor not in self.doomed and bool(self.waiting[stop] >> self.target(stop, successor) & 1)
 
-    def part(self, parting: set[str]) -> None:
-        """Finds who waits where, given the blocks whose branches vary."""
-        waiting = self.waiting = [0] * len(self.stops)
-        before: list[int] = []
-        while waiting != before:
-            before = waiting.copy()
-            for stop, name in enumerate(self.stops[:-1]):
-                ways = [0]  # It may be that nobody has come to this stop.
-                if self.is_turn(stop):
-                    waiting[self.stop_of[name]] |= waiting[stop]
-                elif name in parting:
-                    ways.append(sum(1 << target for target in self.targets(stop)))
-                else:
-                    ways += [1 << target for target in self.targets(stop)]
-                for way in ways:
-                    if ahead := waiting[stop] | way:
-                        waiting[first_stop(ahead)] |= ahead & (ahead - 1)
+    def leave(self, stop: int, parting: bool) -> None:
+        """Adds who may wait where once this stop has been passed. `parting` says that its block's branch varies."""
+        waiting = self.waiting
+        ways = [0]  # It may be that nobody has come to this stop.
+        if self.is_turn(stop):
+            waiting[self.stop_of[self.stops[stop]]] |= waiting[stop]
+        elif parting:
+            ways.append(sum(1 << target for target in self.targets(stop)))
+        else:
+            ways += [1 << target for target in self.targets(stop)]
+        for way in ways:
+            if ahead := waiting[stop] | way:
+                waiting[first_stop(ahead)] |= ahead & (ahead - 1)
 
     def reached_by_all(self, name: str) -> bool:
         """Whether the block runs for all items or for none."""
@@ -124,25 +120,36 @@ class Uniformity:
         return self._strides.get(value.text, 0)
 
     def _refine(self) -> bool:
-        """One optimistic pass: a stride only ever changes to None. Says whether another pass is needed."""
-        lockstep, strides, changed = self.lockstep, self._strides, False
-        flow, parting = lockstep.flow, set()
-        for name in flow.order:
-            for instruction in flow.blocks[name].instructions:
-                if instruction.name is None or strides.get(instruction.name, 0) is None:
-                    continue
-                stride = self._phi(instruction, name) if instruction.opcode == "phi" else self._result(instruction)
-                if instruction.name not in strides or strides[instruction.name] != stride:
-                    strides[instruction.name] = None if instruction.name in strides else stride
-                    changed = True
-            condition = flow.blocks[name].terminator.operands[:1]
-            if flow.successors[name] and condition and self.stride(condition[0]) != 0:
-                parting.add(name)
-        if parting != self.parting:
-            self.parting = parting
-            lockstep.part(parting)
+        """One optimistic pass, which says whether another is needed. Strides only turn to None, and waits only grow.
+
+        Both are found together, so that one pass follows a whole chain of branches that each depend on the last.
+        """
+        lockstep, changed = self.lockstep, False
+        before = lockstep.waiting.copy()
+        for stop, name in enumerate(lockstep.stops[:-1]):
+            if not lockstep.is_turn(stop):
+                changed |= self._refine_block(name)
+            lockstep.leave(stop, name in self.parting)
+        for name in lockstep.flow.order:
+            if name in lockstep.doomed:
+                changed |= self._refine_block(name)
+        if lockstep.waiting != before:
             self._vary_what_outlives_loops()
             return True
+        return changed
+
+    def _refine_block(self, name: str) -> bool:
+        flow, strides, changed = self.lockstep.flow, self._strides, False
+        for instruction in flow.blocks[name].instructions:
+            if instruction.name is None or strides.get(instruction.name, 0) is None:
+                continue
+            stride = self._phi(instruction, name) if instruction.opcode == "phi" else self._result(instruction)
+            if instruction.name not in strides or strides[instruction.name] != stride:
+                strides[instruction.name] = None if instruction.name in strides else stride
+                changed = True
+        condition = flow.blocks[name].terminator.operands[:1]
+        if flow.successors[name] and condition and self.stride(condition[0]) != 0:
+            self.parting.add(name)
         return changed
 
     def _vary_what_outlives_loops(self) -> None:

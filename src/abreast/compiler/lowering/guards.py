@@ -11,12 +11,13 @@ from functools import partial
 from abreast.compiler import ir, sites
 from abreast.compiler.lowering import loops
 from abreast.compiler.lowering.bounds import ZERO, Bounds, Check, Extent, Term
+from abreast.compiler.lowering.derivations import Derivations
 from abreast.compiler.lowering.editing import Editor, suffixed, tainted
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.sites import Site
 from abreast.compiler.unit import Fault
 
-_DERIVING = ("getelementptr", "phi", "select", "freeze")
+_LONGEST_SPLIT = 16  # getelementptrs that a check adds up again, or a long chain would take its square in code
 
 
 class Guards:
@@ -26,10 +27,11 @@ class Guards:
         self._bounds = Bounds(editor, number)
         self._sites = found
         self._arguments = editor.function.arguments
-        self._definitions = editor.function.definitions()
+        self._derivations = Derivations(editor.function)
         flow = ir.Flow(editor.function)
         self._looped = {each for name in flow.loop_of for each in flow.blocks[name].instructions}
         self._checks: dict[ir.Instruction, list[Check]] = defaultdict(list)
+        self._checked_steps: set[ir.Instruction] = set()  # those that make the pointers of checks
         self._traced: set[ir.Instruction] = set()  # the steps that make pointers to either of some private arrays
 
     def check_arrays(self, checked: Iterable[int]) -> frozenset[int]:
@@ -63,7 +65,7 @@ class Guards:
                 spared = not site.writing and instruction in self._looped and from_data.isdisjoint(inputs)
                 if spared or site.size is None or (instruction, site.operand) in arrays:
                     continue
-                found = [self._own_extent(root) for root in self._sources(site.pointer)[0]]
+                found = [self._own_extent(root) for root in self._derivations.roots(site.pointer)]
                 extents = [extent for extent in found if extent]
                 if extents and len(extents) == len(found):
                     self._mark(site, extents)
@@ -89,8 +91,9 @@ class Guards:
             self._editor.rewrite(partial(self._end_waits, used))
 
     def _mark(self, site: Site, extents: list[Extent]) -> None:
-        for step in self._sources(site.pointer)[1]:
+        for step in self._derivations.steps(site.pointer, self._checked_steps):
             step.flags = []  # `inbounds` would let LLVM assume what is to be checked.
+            self._checked_steps.add(step)
         root, terms = self._split(site.pointer)
         terms += () if site.offset is None else ((site.offset, site.scale),)
         check = Check(site, root, terms, tuple(extents))
@@ -98,7 +101,7 @@ class Guards:
             # To tell which private array a pointer is in would take their addresses, and keep them out of registers.
             largest = max(extents, key=lambda extent: int(extent.high))
             check = Check(site, largest.pointer, (*terms, (self._offset(root), 1)), (largest,), traced=True)
-            self._traced.update(self._sources(root)[1])
+            self._traced.update(self._derivations.steps(root, self._traced))
         self._checks[site.instruction].append(check)
 
     def _trace(self, step: ir.Instruction) -> None:
@@ -114,8 +117,8 @@ class Guards:
             self._editor.add(ir.Instruction(step.opcode, name, ir.I64, operands, labels=list(step.labels)))
 
     def _offset(self, pointer: ir.Value) -> ir.Value:
-        step = self._definitions.get(pointer.text)
-        return ir.Value(ir.I64, suffixed(pointer.text, ".offset")) if step and step.opcode in _DERIVING else ZERO
+        derived = pointer.is_local and self._derivations.step(pointer)
+        return ir.Value(ir.I64, suffixed(pointer.text, ".offset")) if derived else ZERO
 
     def _end_waits(self, used: Collection[str], instruction: ir.Instruction) -> None:
         """A loop may be waiting for an item that has faulted, and so would never end."""
@@ -152,33 +155,18 @@ class Guards:
             division.operands[1] = make(f"select {unsafe}, {type} {constant(1)}, {divisor}")
 
     def _split(self, pointer: ir.Value) -> tuple[ir.Value, tuple[Term, ...]]:
-        """An address, as a root and the terms of an offset."""
+        """An address, as an earlier pointer and the terms of an offset."""
         terms, constant = list[Term](), 0
-        while (step := self._maker(pointer)) and step.opcode == "getelementptr":
+        for _ in range(_LONGEST_SPLIT):
+            step = self._derivations.step(pointer)
+            if step is None or step.opcode != "getelementptr":
+                break
             indices, fixed = step.displacement()
             pointer, terms, constant = step.operands[0], terms + indices, constant + fixed
         return pointer, (*terms, (ir.integer(ir.I64, constant), 1))
 
-    def _maker(self, value: ir.Value) -> ir.Instruction | None:
-        return value.expression or self._definitions.get(value.text)
-
-    def _sources(self, pointer: ir.Value) -> tuple[list[ir.Value], list[ir.Instruction]]:
-        """The pointers that one is derived from, and the steps on the way."""
-        roots, steps, seen, pending = [], [], {pointer}, [pointer]
-        while pending:
-            value = pending.pop()
-            step = self._maker(value)
-            if step is None or step.opcode not in _DERIVING:
-                roots.append(value)
-                continue
-            steps.append(step)
-            fresh = [each for each in dict.fromkeys(step.operands) if each.type.kind == "pointer" and each not in seen]
-            seen.update(fresh)
-            pending += fresh
-        return roots, steps
-
     def _own_extent(self, root: ir.Value) -> Extent | None:
-        step = self._maker(root)
+        step = self._derivations.definitions.get(root.text)
         if step is not None and step.opcode == "alloca" and step.element_type and not step.operands:
             return Extent(root, "0", str(step.element_type.size), variable="a private array")
         if variable := self._editor.module.globals.get(root.text):
