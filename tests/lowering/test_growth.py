@@ -33,8 +33,9 @@ def calls_in_lowering(unit, owner, method):
         ("global int *p = x;", "*p = @; p += n;", "", Editor, "do"),
         ("int t[64], *p = t;", "if (x[@]) *p++ = @;", "*x = t[n];", Derivations, "step"),
         ("int s = get_local_id(0);", "if (s > 3) { x[@] = 1; s = x[n]; } else s = n + @;", "", Uniformity, "stride"),
+        ("", 'printf("%s", n ? "yes @" : "no @");', "", Editor, "do"),
     ],
-    ids=["strided pointer", "private stack", "dependent branches"],
+    ids=["strided pointer", "private stack", "dependent branches", "chosen strings"],
 )
 def test_twice_the_statements_take_twice_the_calls(start, statement, end, owner, method):
     short, long = (calls_in_lowering(program(start, statement, end, n).unit, owner, method) for n in (50, 100))

@@ -32,6 +32,16 @@ def test_every_kind_of_argument(own_pool, capsys):
     ]
 
 
+def test_strings_in_tables(own_pool, capsys):
+    source = """
+    constant char rows[3][4] = {"ab", "", "cd"}, letters[40] = {'e', 'f'};
+    constant struct { char initial; double weight; char name[6]; } records[2] = {{'x', 1, "gh"}, {'y', 2, "ij"}};
+    constant char *constant pointers[2] = {"kl", "mn"};
+    kernel void k(int n) { printf("%s|%s|%s|%s|%s", rows[n + 1], rows[n], letters, records[n].name, pointers[n]); }"""
+    own_pool.run(abreast.Program(source).k, 1, global_size=1)
+    assert capsys.readouterr().out == "cd||ef|ij|mn"
+
+
 def test_each_item_prints_once(own_pool, capsys):
     body = r'printf("%d\n", (int)get_global_id(0));'
     lines = printed(own_pool, capsys, body, global_size=1000, max_chunk=300, verify="full").split()

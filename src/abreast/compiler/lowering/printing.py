@@ -1,6 +1,7 @@
 """The kernel's half of `printf`: each call appends a record to the buffer that `compiler.printf` reads."""
 
 from abreast.compiler import ir
+from abreast.compiler.lowering.derivations import Derivations
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.printf import BUFFER_BYTES, HEADER_BYTES, Argument, Printing, record_bytes
@@ -18,6 +19,7 @@ def replace_calls(editor: Editor) -> Printing:
     if not calls:
         return Printing()
     strings, spans = _strings(editor.module)
+    derivations = Derivations(editor.function)
     layouts = {call: tuple(_argument(operand.type) for operand in call.operands) for call in calls}
     numbers = {call: number for number, call in enumerate(calls)}
     longest = max(map(record_bytes, layouts.values()))
@@ -28,7 +30,7 @@ def replace_calls(editor: Editor) -> Printing:
         values = [_rank(editor), ir.integer(ir.I64, numbers[call])]
         for operand, argument in zip(call.operands, layouts[call], strict=True):
             if argument.text:
-                operand = _string_offset(editor, operand, spans)
+                operand = _string_offset(editor, operand, derivations.roots(operand), spans)
             elif operand.type.kind == "pointer":
                 operand = editor.value(f"ptrtoint {operand} to i64")
             elif operand.type.scalar.bits > 64:  # `long long`, which the author takes for 64 bits
@@ -49,29 +51,40 @@ def _argument(type: ir.Type) -> Argument:
     return Argument(_CODES[type.scalar.text], type.count)
 
 
-def _strings(module: ir.Module) -> tuple[bytes, dict[str, tuple[int, int]]]:
-    """All the program's constant strings, and the start and length of each among them."""
+def _strings(module: ir.Module) -> tuple[bytes, dict[str, range]]:
+    """All the program's constants that may hold text, and where each lies among them."""
     strings, spans = bytearray(), {}
     for variable in module.globals.values():
-        if variable.space == ir.CONSTANT and variable.type.kind == "array" and variable.type.element == ir.I8:
-            quoted = variable.initializer[2:-1] if variable.initializer.startswith('c"') else ""
-            text = ir.unescape(quoted)
-            spans[variable.name] = len(strings), len(text) + 1
-            strings += text + b"\0"
+        if variable.space == ir.CONSTANT and "i8" in (constant := f"{variable.type} {variable.initializer}"):
+            spans[variable.name] = range(len(strings), len(strings) + variable.type.size)
+            strings += _characters(ir.parse_instruction(f"ret {constant}", module).operands[0]) + b"\0"
     return bytes(strings), spans
 
 
-def _string_offset(editor: Editor, pointer: ir.Value, spans: dict[str, tuple[int, int]]) -> ir.Value:
+def _characters(constant: ir.Value) -> bytes:
+    """Its bytes, with zeros for all but those of type char."""
+    type = constant.type
+    if constant.text.startswith('c"'):
+        return ir.unescape(constant.text[2:-1])
+    if type == ir.I8:
+        return bytes([(constant.integer or 0) % 256])
+    whole = bytearray()
+    for index, element in enumerate(constant.elements):
+        whole += bytes(type.offsets[index] - len(whole) if type.kind == "struct" else 0) + _characters(element)
+    return bytes(whole.ljust(type.size, b"\0"))
+
+
+def _string_offset(editor: Editor, pointer: ir.Value, roots: list[ir.Value], spans: dict[str, range]) -> ir.Value:
     """Where a pointer lies among the strings, or -1."""
     if pointer.text in spans:
-        return ir.integer(ir.I64, spans[pointer.text][0])
+        return ir.integer(ir.I64, spans[pointer.text].start)
+    names = [root.text for root in roots]
     address, found = editor.value(f"ptrtoint {pointer} to i64"), ir.integer(ir.I64, -1)
-    for name, (start, length) in spans.items():
+    for name in names if spans.keys() >= set(names) else spans:
         base = editor.value(f"ptrtoint {pointer.type} {name} to i64")
         offset = editor.value(f"sub {address}, {base.text}")
-        # The length counts a NUL of our own, which is not in the string's memory.
-        inside = editor.value(f"icmp ult {offset}, {max(length - 1, 1)}")
-        found = editor.value(f"select {inside}, {editor.value(f'add {offset}, {start}')}, {found}")
+        inside = editor.value(f"icmp ult {offset}, {len(spans[name])}")
+        found = editor.value(f"select {inside}, {editor.value(f'add {offset}, {spans[name].start}')}, {found}")
     return found
 
 
