@@ -155,6 +155,10 @@ SPIRV_BODIES = [
     "o[i] = __builtin_bitreverse32(a[i]) ^ __builtin_bitreverse8(a[i]);",
     "local uint t[2]; t[0] = 0; barrier(CLK_LOCAL_MEM_FENCE); atomic_add(t, a[i]);"
     "barrier(CLK_LOCAL_MEM_FENCE); o[i] = *t;",
+    "ulong x = as_ulong(vload2(i, a)), y = as_ulong(vload2(i + 1, a)), xl = (uint)x, yl = (uint)y;"
+    "ulong m = (x >> 32) * yl + (xl * yl >> 32), n = xl * (y >> 32) + (uint)m;"
+    "vstore2(as_uint2((x >> 32) * (y >> 32) + (m >> 32) + (n >> 32)), i, o);",
+    "o[i] = as_ulong(vload2(i, a)) * 0x9E3779B97F4A7C15ULL >> 64;",
     "int t[16] = {0}; t[a[i] & 15] = s.c; o[i] = t[i] + s.d;",
 ]
 SPIRV_SOURCE = "typedef struct { char c; int d; } S;\n" + "\n".join(

@@ -50,5 +50,5 @@ def test_the_end_of_a_long_chain_is_checked(own_pool, start):
     own_pool.run(kernel, x, 0, global_size=1)
     assert x[78] == 38
     x[79] = 3
-    with pytest.raises(abreast.KernelError, match="out of bounds|has 80"):
+    with pytest.raises(abreast.KernelError, match="<source>:1"):
         own_pool.run(kernel, x, 0, global_size=1)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from abreast.compiler import builtins, clang, ir, support
+from abreast.compiler.graphs import reachable
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.unit import Unit
 from abreast.errors import CompileError
@@ -15,6 +16,7 @@ DEFAULT_ARCH = "1.2"  # the newest that the OpenCL specification asks of any dri
 _INTEGER_BITS = (1, 8, 16, 32, 64)
 _UNSIGNED_OPERATIONS = ("zext", "trunc", "add", "sub", "mul", "udiv", "urem", "shl", "lshr", "and", "or", "xor")
 _FLOATS = ("half", "float", "double")
+_MUL_HI = "@_Z6mul_himm"
 _EVENT = 'target("spirv.Event")'
 _NULL_EVENT = f"{_EVENT} zeroinitializer"
 
@@ -28,6 +30,7 @@ def export(unit: Unit, arch: str = DEFAULT_ARCH) -> bytes:
         raise CompileError("a SPIR-V module needs a kernel, and the program has none")
     for kernel in support.kernels(module):
         editor = Editor(module, kernel, "%spirv")
+        _restore_high_products(editor)
         editor.rewrite(partial(_repair, editor))
         editor.rewrite(partial(_spread_condition, editor))
         _share_null_event(editor)
@@ -35,6 +38,37 @@ def export(unit: Unit, arch: str = DEFAULT_ARCH) -> bytes:
     binary = clang.run(arguments, str(module).encode())
     _validate(binary)
     return binary
+
+
+def _restore_high_products(editor: Editor) -> None:
+    """The optimiser recognises the high half of a product of longs, and computes it in 128 bits, which SPIR-V lacks."""
+    definitions = editor.function.definitions()
+
+    def operands(value: ir.Value, opcode: str) -> list[ir.Value]:
+        maker = definitions.get(value.text)
+        return maker.operands if maker and maker.opcode == opcode and maker.type.bits == 128 else []
+
+    def narrowed(factor: ir.Value) -> ir.Value | None:
+        if factor.integer is not None and 0 <= factor.integer < 1 << 64:
+            return ir.integer(ir.I64, factor.integer)
+        return next((editor.widen(each) for each in operands(factor, "zext") if each.type.bits <= 64), None)
+
+    def visit(cut: ir.Instruction) -> bool:
+        shift = operands(cut.operands[0], "lshr") if cut.opcode == "trunc" and cut.type.bits <= 64 else []
+        factors = list(map(narrowed, operands(shift[0], "mul"))) if shift and shift[1].integer == 64 else []
+        if not factors or None in factors:
+            return False
+        declaration = ir.Function(_MUL_HI, ir.I64, [ir.Argument(ir.I64, "")] * 2, flags=["spir_func"])
+        editor.module.functions.setdefault(_MUL_HI, declaration)
+        high = editor.value(f"call spir_func i64 {_MUL_HI}({factors[0]}, {factors[1]})")
+        editor.alias(cut.name, _resize(editor, high, cut.type, "zext"))
+        return True
+
+    editor.rewrite(visit)
+    definitions = editor.function.definitions()
+    narrow = (each for each in editor.function.instructions() if each.type.bits != 128)
+    used = reachable(narrow, lambda each: filter(None, (definitions.get(value.text) for value in each.operands)))
+    editor.rewrite(lambda each: each not in used)
 
 
 def _repair(editor: Editor, instruction: ir.Instruction) -> bool:
@@ -132,8 +166,8 @@ def _convert(editor: Editor, call: ir.Instruction, overload: builtins.Overload) 
         return False
     if source.element != target.element:
         (least, most), (low, high) = source.limits, target.limits
-        for beyond, bound, reachable in (("lt", low, least < low), ("gt", high, most > high)):
-            if reachable and "_sat" in overload.name:
+        for beyond, bound, possible in (("lt", low, least < low), ("gt", high, most > high)):
+            if possible and "_sat" in overload.name:
                 limit = _spread(editor, ir.integer(value.type.scalar, bound), value.type)
                 outside = editor.value(f"icmp {'s' if least else 'u'}{beyond} {value}, {limit.text}")
                 value = editor.value(f"select {outside}, {limit}, {value}")
