@@ -1,6 +1,6 @@
 """OpenCL C's builtin functions, for the targets that abreast compiles itself.
 
-The library is OpenCL C: templates in `portable/`, over a thin layer for each target (`cpu/`, `cuda/`, `amdgcn/`) and
+The library is OpenCL C: templates in `portable/`, over a target's own versions (`cpu/`, `cuda/`) and
 its vendor's math. Only the overloads that a kernel calls are ever written out and compiled.
 Work-item functions, barriers, fences and printf belong to the targets.
 """

@@ -112,13 +112,11 @@ define i64 @{name}(i32 %d) {{
 }}""")
     for d in range(3):
         thin(editor, "local_size", d)
-    editor.need(_FENCE)
     editor.need(_BARRIER)
     code = number(Fault("barrier", "", (0, 0, 0)))
     editor.need(
         f"define void @_Z7barrierj(i32) convergent {{\n  call void @abreast.barrier(i32 {code})\n  ret void\n}}"
     )
-    editor.need("define void @_Z9mem_fencej(i32 %f) {\n  call void @abreast.fence(i32 %f)\n  ret void\n}")
 
 
 def _pick(editor: Editor, dimension: ir.Value, values: list[str], beyond: int) -> str:

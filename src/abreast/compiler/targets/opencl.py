@@ -4,18 +4,14 @@ The kernel gains parameters after its own: a `long` for each global or constant 
 the *frame*, which says where the chunk lies. OpenCL C 1.2 has no variable that every function can see, so the frame is
 handed down to each helper that needs it. A global offset would not do: it changes neither group ids nor sizes, and
 NVIDIA sign-extends it.
-
-The text has been preprocessed and checked, and the language has no function pointers, so tokens are enough to find
-every function and call. Edits keep line numbers, for the vendor's messages.
 """
 
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from abreast.compiler.graphs import reachable
+from abreast.compiler.targets.tokens import KERNEL_MACROS, Function, Source, is_name
 from abreast.compiler.unit import Signature
 from abreast.geometry import Box, Grid
 
@@ -56,16 +52,9 @@ _MASK = (
     " || get_global_id(2) >= __abreast_frame.se) return;"
 )
 
-_TOKEN = re.compile(
-    r"""(?P<gap>^[ \t]*\#.*|\n|[^\S\n]+)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w$\x80-\U0010ffff]+|<%|%>|.""",
-    re.MULTILINE | re.ASCII,
-)
 _STATEMENT_PRAGMA = re.compile(r"#[ \t]*pragma(?![ \t]+OPENCL[ \t]+EXTENSION).*")
 # These must come first in their block.
 _LEADING_PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?:OPENCL|STDC|clang[ \t]+fp|float_control)\b.*\n")
-_DIGRAPHS = {"<%": "{", "%>": "}"}
-_ATTRIBUTES = ("__attribute__", "__attribute", "kernel_exec", "__kernel_exec")
-_NOT_NAMES = frozenset((*_ATTRIBUTES, "__typeof__", "__typeof", "typeof", "sizeof", "_Static_assert", "_Alignas"))
 _BEFORE_EXPRESSIONS = frozenset(("return", "else", "do", "sizeof", "vec_step", "__extension__"))
 _INLINE = ("inline", "__inline", "__inline__")
 _RESTRICT = ("restrict", "__restrict", "__restrict__")
@@ -79,96 +68,22 @@ def frame(grid: Grid, box: Box) -> bytes:
     return _FRAME.pack(*first_ids, *first_groups, *grid.global_size, *offset, *box.shape, grid.dimensions)
 
 
-class _Function(NamedTuple):
-    """A definition, by the indices of its tokens."""
-
-    first: int
-    name: int
-    parameters: int  # the opening parenthesis
-    body: int  # the opening brace
-
-
-class _Source:
-    def __init__(self, text: str) -> None:
-        self.tokens: list[str] = []
-        self.gaps = [""]  # the white space and directives before each token
-        for match in _TOKEN.finditer(text):
-            if match["gap"]:
-                self.gaps[-1] += match[0]
-            else:
-                self.tokens.append(_DIGRAPHS.get(match[0], match[0]))
-                self.gaps.append("")
-        self.edited = self.tokens.copy()
-        self.closing: dict[int, int] = {}
-        opened = []
-        for index, token in enumerate(self.tokens):
-            if token in ("(", "{"):
-                opened.append(index)
-            elif token in (")", "}"):
-                self.closing[opened.pop()] = index
-
-    def __str__(self) -> str:
-        return "".join(gap + token for gap, token in zip(self.gaps, [*self.edited, ""], strict=True))
-
-    def span(self, opening: int) -> range:
-        return range(opening + 1, self.closing[opening])
-
-    def outermost(self, indices: range) -> Iterator[int]:
-        """Skips whatever is in brackets, the closing one included."""
-        index = indices.start
-        while index < indices.stop:
-            yield index
-            index = self.closing.get(index, index) + 1
-
-    def arguments(self, name: int) -> int | None:
-        """The parenthesis that opens after a name, if the name is being called or declared as a function."""
-        index = name + 1
-        while self.tokens[index : index + 1] == [")"] and self.tokens[2 * name - index] == "(":
-            index += 1
-        return index if self.tokens[index : index + 1] == ["("] else None
-
-    def functions(self) -> Iterator[_Function]:
-        first, initialising = 0, False
-        for index in self.outermost(range(len(self.tokens))):
-            token = self.tokens[index]
-            if token == ";":
-                first, initialising = index + 1, False
-            elif token == "=":
-                initialising = True
-            elif token == "{" and not initialising and (declarator := self._declarator(first, index)):
-                yield _Function(first, *declarator, index)
-                first = self.closing[index] + 1
-
-    def _declarator(self, index: int, stop: int) -> tuple[int, int] | None:
-        while index < stop:
-            token = self.tokens[index]
-            if token == "{" or (token == "(" and index and self.tokens[index - 1] in _NOT_NAMES):
-                index = self.closing[index]
-            elif _is_name(token) and token not in _NOT_NAMES and (opening := self.arguments(index)):
-                # In `int (f)(void)` and `int (*f(void))[3]`, `int` only looks like the name.
-                is_type = self.tokens[opening + 1] == "*" or self.tokens[self.closing[opening] + 1] == "("
-                if not is_type:
-                    return index, opening
-            index += 1
-        return None
-
-
 def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_globals: bool = False) -> bytes:
     """The source of `ENTRY`, and of only those functions that it calls.
 
     `constants_as_globals` lifts the device's limit on the size of `constant` arguments. The result does not compile if
     one pointer is used both for those and for the program's own constants.
     """
-    source = _Source(text.decode(errors="surrogateescape"))  # Every byte comes back as it was.
+    source = Source(text.decode(errors="surrogateescape"))  # Every byte comes back as it was.
     functions = list(source.functions())
     callees, callers = defaultdict(set), defaultdict(set)
     for function in functions:
         for index in source.span(function.body):
-            if _is_name(callee := source.tokens[index]) and source.arguments(index):
+            if is_name(callee := source.tokens[index]) and source.arguments(index):
                 callees[source.tokens[function.name]].add(callee)
                 callers[callee].add(source.tokens[function.name])
     used = reachable([signature.name], callees.__getitem__)
-    needy = reachable(_WORK_ITEM_FUNCTIONS, callers.__getitem__) & used - {signature.name}
+    need_frame = reachable(_WORK_ITEM_FUNCTIONS, callers.__getitem__) & used - {signature.name}
 
     for index, token in enumerate(source.tokens):
         # C99's `inline` leaves a function undefined wherever the compiler chooses not to inline it.
@@ -176,7 +91,7 @@ def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_gl
             source.edited[index] = ""
     if constants_as_globals:
         _point_at_globals(source, functions)
-    _hand_down_frame(source, functions, needy)
+    _hand_down_frame(source, functions, need_frame)
     for function in functions:
         name = source.tokens[function.name]
         if name == signature.name:
@@ -186,25 +101,21 @@ def rewrite(text: bytes, signature: Signature, *, aliased: bool, constants_as_gl
     return (_PROLOGUE + str(source)).encode(errors="surrogateescape")
 
 
-def _is_name(token: str) -> bool:
-    return token[0].isalpha() or token[0] in "_$" or not token[0].isascii()
-
-
-def _hand_down_frame(source: _Source, functions: list[_Function], needy: set[str]) -> None:
+def _hand_down_frame(source: Source, functions: list[Function], need_frame: set[str]) -> None:
     tokens = source.tokens
     in_bodies = {index for function in functions for index in source.span(function.body)}
     for index, token in enumerate(tokens):
-        if token not in needy or (opening := source.arguments(index)) is None:
+        if token not in need_frame or (opening := source.arguments(index)) is None:
             continue
         before = tokens[index - 1]
-        declared = index not in in_bodies or (_is_name(before) and before not in _BEFORE_EXPRESSIONS)
+        declared = index not in in_bodies or (is_name(before) and before not in _BEFORE_EXPRESSIONS)
         if token in _WORK_ITEM_FUNCTIONS:
             source.edited[index] = f"__abreast_{token}"
         more = "" if _drop_void(source, opening) else ", "
         source.edited[opening] = f"({'ulong16 ' if declared else ''}__abreast_frame{more}"
 
 
-def _drop_void(source: _Source, opening: int) -> bool:
+def _drop_void(source: Source, opening: int) -> bool:
     """Makes `(void)` into `()`, and says whether the parentheses are empty."""
     if source.tokens[opening + 1 : opening + 3] == ["void", ")"]:
         source.edited[opening + 1] = ""
@@ -212,7 +123,7 @@ def _drop_void(source: _Source, opening: int) -> bool:
     return source.tokens[opening + 1] == ")"
 
 
-def _make_entry(source: _Source, function: _Function, signature: Signature, constants_as_globals: bool) -> None:
+def _make_entry(source: Source, function: Function, signature: Signature, constants_as_globals: bool) -> None:
     """Edits the kernel in place, since `local` variables may only be declared in the kernel that is launched."""
     tokens, edited = source.tokens, source.edited
     inside = source.span(function.parameters)
@@ -239,11 +150,11 @@ def _make_entry(source: _Source, function: _Function, signature: Signature, cons
     split = max((match.end() for match in _LEADING_PRAGMA.finditer(gap)), default=0)
     rest = "\n" + gap[split:] if gap[split:].lstrip(" \t").startswith("#") else gap[split:]
     source.gaps[function.body + 1] = f"{gap[:split]} {' '.join(statements)}{rest}"
-    if not {"kernel", "__kernel", *_ATTRIBUTES[2:]} & set(tokens[function.first : function.name]):
+    if not {"kernel", "__kernel", *KERNEL_MACROS} & set(tokens[function.first : function.name]):
         edited[function.first] = "__kernel " + edited[function.first]  # Only its prototype said so.
 
 
-def _remove(source: _Source, function: _Function) -> None:
+def _remove(source: Source, function: Function) -> None:
     last = source.closing[function.body]
     defines_type = "{" in source.tokens[function.first : function.name]
     for index in range(function.body if defines_type else function.first, last + 1):
@@ -254,14 +165,14 @@ def _remove(source: _Source, function: _Function) -> None:
         source.edited[last] = ";"
 
 
-def _point_at_globals(source: _Source, functions: list[_Function]) -> None:
+def _point_at_globals(source: Source, functions: list[Function]) -> None:
     """Changes `constant` wherever it qualifies a pointee, and leaves the program's own constants."""
     tokens = source.tokens
     in_parameters = {index for function in functions for index in source.span(function.parameters)}
     for index, token in enumerate(tokens):
         if token in ("constant", "__constant"):
             following = index + 1
-            while _is_name(tokens[following]):
+            while is_name(tokens[following]):
                 following += 1
             if tokens[following] == "*" or index in in_parameters:
                 source.edited[index] = "const __global"
