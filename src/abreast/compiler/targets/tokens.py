@@ -15,18 +15,10 @@ _TOKEN = re.compile(
     re.MULTILINE | re.ASCII,
 )
 _DIGRAPHS = {"<%": "{", "%>": "}"}
+# Each takes parentheses, and is no function.
 _NOT_NAMES = frozenset(
-    (
-        *KERNEL_MACROS,
-        "__attribute__",
-        "__attribute",
-        "__typeof__",
-        "__typeof",
-        "typeof",
-        "sizeof",
-        "_Static_assert",
-        "_Alignas",
-    )
+    {"__attribute__", "__attribute", *KERNEL_MACROS}
+    | {"__typeof__", "__typeof", "typeof", "sizeof", "_Static_assert", "_Alignas"}
 )
 
 
