@@ -46,7 +46,12 @@ def _search_path() -> list[str]:
         entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     entries = [entry for entry in entries if entry not in own or entry == _HOME]
     if _HOME not in entries:
-        # Just after the standard library, so that no other installed abreast comes first.
-        sites = [index for index, entry in enumerate(entries) if entry.endswith(("site-packages", "dist-packages"))]
-        entries.insert(sites[0] if sites else len(entries), _HOME)
+        # As late as can be, for the same reason, but ahead of any other abreast.
+        entries.insert(
+            next((index for index, each in enumerate(entries) if _may_hold_abreast(each)), len(entries)), _HOME
+        )
     return entries
+
+
+def _may_hold_abreast(entry: str) -> bool:
+    return entry.endswith(("site-packages", "dist-packages")) or os.path.isdir(os.path.join(entry, "abreast"))
