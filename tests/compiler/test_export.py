@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -190,3 +191,13 @@ def test_spirv_gives_what_the_source_gives(tmp_path):
 def test_what_spirv_lacks_is_named(tmp_path, body, words):
     with pytest.raises(CompileError, match=f"<source>:2: .*{words}"):
         Program(f"kernel void k(global ulong *o) {{\n{body} }}").export("spirv", tmp_path / "k.spv")
+
+
+def test_an_export_goes_through_a_link_and_never_replaces_a_pipe(tmp_path):
+    (link := tmp_path / "link.ll").symlink_to(kept := tmp_path / "kept.ll")
+    Program(MIXED).export("llvm", link)
+    assert link.is_symlink() and "define" in kept.read_text()
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(ArgumentError, match="not a regular file"):
+        Program(MIXED).export("llvm", pipe)
+    assert pipe.is_fifo()

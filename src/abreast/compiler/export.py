@@ -28,8 +28,8 @@ def export(unit: Unit, target: str, path: Path, arch: str | None) -> None:
         raise ArgumentError(f"cannot export to {path}: name a file in a directory that exists")
     code, arch = (unit.ir.encode(), None) if target == "llvm" else _generate_in_child(unit, target, arch)
     # Should we die between the two, the old description's checksum shows that it is not the new code's.
-    files.replace(path, code)
-    files.replace(description_of(path), convention.describe(unit, target, arch, code))
+    files.save(path, code)
+    files.save(description_of(path), convention.describe(unit, target, arch, code))
 
 
 def description_of(path: Path) -> Path:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from abreast.errors import CompileError
+from abreast.errors import ArgumentError, CompileError
 
 
 def read(path: Path, limit: int) -> bytes:
@@ -12,6 +12,13 @@ def read(path: Path, limit: int) -> bytes:
     if len(content) > limit:
         raise CompileError(f"{path} is larger than the limit of {limit >> 20} MiB")
     return content
+
+
+def save(path: Path, content: bytes) -> None:
+    """`replace` for a path that a user gave, which may be a link to follow, or a device that a rename would destroy."""
+    if path.exists() and not path.is_file():
+        raise ArgumentError(f"{path} is not a regular file, and would be replaced by one. Name another path.")
+    replace(path.resolve(), content)
 
 
 def replace(path: Path, content: bytes) -> None:

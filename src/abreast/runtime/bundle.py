@@ -97,7 +97,7 @@ def write(path: Path, manifest: Manifest, members: dict[str, bytes]) -> None:
         archive.writestr(_MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
         for name, content in members.items():
             archive.writestr(name, content)
-    files.replace(path, packed.getvalue())
+    files.save(path, packed.getvalue())
 
 
 def read(path: Path) -> tuple[Manifest, dict[str, bytes]]:
