@@ -2,9 +2,9 @@
 
 import os
 import signal
-import time
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -12,9 +12,12 @@ import psutil
 import pytest
 import zarr
 from distributed import Client, LocalCluster
+from runtime_kernels import eventually, is_running
 
 import abreast
 from abreast.cluster import ClusterPool
+from abreast.cluster.messages import Compute
+from abreast.plan.scheduler import rescue
 from abreast.testing import Faulty
 
 program = abreast.Program("""
@@ -77,23 +80,43 @@ def nodes(client):
         yield pool
 
 
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+@pytest.fixture
+def no_rescues(monkeypatch):
+    """A job then waits for each node's first range, which another would take over from one that is slow."""
+    monkeypatch.setattr(rescue, "_STALL_SECONDS", 1e6)
+
+
+@contextmanager
+def overheard(client, pool, listener):
+    """Each node calls `listener(dask_worker, request)` before it answers the pool."""
+    plugin = pool._link.name
+
+    def install(dask_worker):
+        service = dask_worker.plugins[plugin].service
+        answer = service._answer
+        service._answer = lambda request: (listener(dask_worker, request), answer(request))[1]
+
+    def remove(dask_worker):
+        vars(dask_worker.plugins[plugin].service).pop("_answer", None)
+
+    client.run(install)
+    yield
+    client.run(remove)
 
 
 def settle(pool, count=2):
-    until(lambda: [node.state for node in pool.nodes] == ["ready"] * count)
+    eventually(lambda: [node.state for node in pool.nodes] == ["ready"] * count)
 
 
 def device_workers(client):
+    """The cores of each, by its pid."""
     nodes = client.run(os.getpid).values()
-    processes = psutil.process_iter(["ppid", "cmdline"])  # which skips those that end meanwhile
-    return [
-        each for each in processes if each.info["ppid"] in nodes and "abreast.worker" in (each.info["cmdline"] or ())
-    ]
+    processes = psutil.process_iter(["ppid", "cmdline", "cpu_affinity"])  # which skips those that end meanwhile
+    return {
+        each.pid: set(each.info["cpu_affinity"])
+        for each in processes
+        if each.info["ppid"] in nodes and "abreast.worker" in (each.info["cmdline"] or ())
+    }
 
 
 def check_saxpy(pool, **keywords):
@@ -104,7 +127,7 @@ def check_saxpy(pool, **keywords):
     return report
 
 
-def test_a_job_is_shared_reported_and_traced(nodes, tmp_path):
+def test_a_job_is_shared_reported_and_traced(nodes, no_rescues, tmp_path):
     steps = []
     report = check_saxpy(nodes, max_chunk=N // 8, progress=lambda *step: steps.append(step))
     assert [share.device for share in report.shares] == ["0/cpu", "1/cpu"]
@@ -125,20 +148,14 @@ def test_strided_footprints_of_strided_arrays(nodes, verify):
 
 
 def test_an_input_that_is_needed_everywhere_goes_once_to_each_node(client, nodes):
-    def watch(dask_worker):
-        [service] = [plugin.service for plugin in dask_worker.plugins.values() if hasattr(plugin, "service")]
-        answer, dask_worker.received = service._answer, 0
+    def count(dask_worker, request):
+        pieces = [request.piece] if hasattr(request, "piece") else getattr(request, "pieces", [])
+        dask_worker.received += sum(data.nbytes for _, _, data in pieces)
 
-        def counting(request):
-            pieces = [request.piece] if hasattr(request, "piece") else getattr(request, "pieces", [])
-            dask_worker.received += sum(data.nbytes for _, _, data in pieces)
-            return answer(request)
-
-        service._answer = counting
-
-    client.run(watch)
+    client.run(lambda dask_worker: setattr(dask_worker, "received", 0))
     table, out = np.arange(20 * N, dtype=np.int32), np.zeros(N, np.int32)
-    nodes.run(program.gather, table, SHUFFLED * 20, out, global_size=N, max_chunk=N // 16)
+    with overheard(client, nodes, count):
+        nodes.run(program.gather, table, SHUFFLED * 20, out, global_size=N, max_chunk=N // 16)
     np.testing.assert_array_equal(out, SHUFFLED * 20)
     received = sum(client.run(lambda dask_worker: dask_worker.received).values())
     assert table.nbytes < received <= 2 * table.nbytes + 3 * out.nbytes
@@ -167,7 +184,12 @@ def test_jobs_on_one_array_keep_their_order(nodes):
     for job in [nodes.submit(program.saxpy, 1, *pair, global_size=1000) for pair in [(x, y), (y, x)] * 5]:
         job.result()
     assert (x == 144).all()
-    assert nodes.run(program.saxpy, 1, x, y, global_size=0).seconds < 5
+
+
+def test_an_empty_launch_does_nothing(nodes):
+    x, y = np.ones((2, 4), np.float32)
+    report = nodes.run(program.saxpy, 1, x, y, global_size=0)
+    assert (y == 1).all() and not any(share.chunks for share in report.shares)
 
 
 def test_printed_text_reaches_the_client_once(nodes, capsys):
@@ -188,7 +210,7 @@ def test_stop_and_timeout_end_an_endless_kernel(nodes):
     with pytest.raises(abreast.JobTimeout):
         nodes.run(program.spin, np.zeros(1, np.int32), global_size=1, timeout=0.3)
     job = nodes.submit(program.spin, np.zeros(1, np.int32), global_size=1)
-    until(job.running)
+    eventually(job.running)
     job.stop()
     assert isinstance(job.exception(), abreast.JobStopped)
     for node in nodes.nodes:
@@ -209,9 +231,11 @@ def test_a_resident_is_refused(nodes, pools):
 
 
 def test_nodes_divide_their_hosts_cores(client, nodes):
-    cores = [set(worker.cpu_affinity()) for worker in device_workers(client)]
-    assert len(cores) == 2
-    assert not cores[0] & cores[1] or len(os.sched_getaffinity(0)) == 1
+    def are_divided():  # Not while a worker restarts after a stopped job.
+        cores = list(device_workers(client).values())
+        return len(cores) == 2 and (not cores[0] & cores[1] or len(os.sched_getaffinity(0)) == 1)
+
+    eventually(are_divided)
 
 
 def test_map_blocks_takes_zarr_to_zarr(nodes, tmp_path):
@@ -248,17 +272,18 @@ def test_map_blocks_refuses_a_wrong_call_at_once(nodes, x, y, message):
         nodes.map_blocks(program.saxpy, 1, x, y)
 
 
-def test_a_lying_device_is_caught_and_closing_leaves_nothing(client, tmp_path):
-    plugins, workers = client.run(lambda dask_worker: list(dask_worker.plugins)), len(device_workers(client))
+def test_a_lying_device_is_caught_and_closing_leaves_nothing(client, no_rescues, tmp_path):
+    plugins, others = client.run(lambda dask_worker: list(dask_worker.plugins)), device_workers(client)
     with ClusterPool(client, {0: "cpu", 1: Faulty("cpu", "constant")}) as pool:
+        workers = device_workers(client).keys() - others
         with pytest.warns(abreast.DeviceWarning, match="node 1"):
             report = check_saxpy(pool, max_chunk=N // 64)
         lazy = pool.map_blocks(program.saxpy, 1, *[da.ones(4, dtype="f4")] * 2)
     assert [(incident.device, incident.kind) for incident in report.incidents] == [("1/cpu", "wrong")]
     report.incidents[0].save(tmp_path / "bundle")
     assert (tmp_path / "bundle").stat().st_size
-    until(lambda: len(device_workers(client)) == workers)
-    assert client.run(lambda dask_worker: list(dask_worker.plugins)) == plugins
+    eventually(lambda: workers and not any(map(is_running, workers)))
+    eventually(lambda: client.run(lambda dask_worker: list(dask_worker.plugins)) == plugins)
     with pytest.raises(abreast.AbreastError, match="before the ClusterPool is closed"):
         lazy.compute()
 
@@ -281,18 +306,21 @@ def test_another_version_is_named_and_refused(client):
         client.run(pretend, real, workers=[address])
 
 
-def test_nodes_close_the_pools_of_a_silent_client_and_reopen_them_for_it(client):
+def test_nodes_close_the_pools_of_a_silent_client_and_reopen_them_for_it():
+    """On a cluster of its own, since the short lease would close other pools too."""
+
     def set_lease(seconds):
         from abreast.cluster import messages
 
         previous, messages.LEASE_SECONDS = messages.LEASE_SECONDS, seconds
         return previous
 
-    workers, usual = len(device_workers(client)), max(client.run(set_lease, 0.2).values())
-    with ClusterPool(client, "cpu") as pool:
-        client.run(set_lease, usual)
-        until(lambda: len(device_workers(client)) == workers)
-        check_saxpy(pool)
+    with local_cluster(1) as client:
+        [usual] = client.run(set_lease, 0.2).values()
+        with ClusterPool(client, "cpu") as pool:
+            eventually(lambda: not device_workers(client))
+            client.run(set_lease, usual)
+            check_saxpy(pool)
 
 
 def test_a_cluster_with_no_usable_node_is_refused(client):
@@ -306,35 +334,45 @@ def test_data_can_go_by_way_of_the_scheduler(client):
         check_saxpy(pool, max_chunk=N // 4)
 
 
-def run_and_signal(pool, pid, number):
-    """Adds 1 to every element, and signals a node a tenth of the way through."""
-    y, sink = np.zeros((2, N), np.uint32)
-    unsent = [number]
+@pytest.fixture
+def run_and_signal(client, nodes, tmp_path, monkeypatch):
+    """Adds 1 to every element. The first node to get a tenth range signals itself, and so has work under way."""
+    monkeypatch.setattr(rescue, "_TAIL_OVERHEADS", 1e9)  # Or the job could end before it has asked why one is late.
+    victim, ranges = tmp_path / "victim", []  # Each node gets its own copy of the list.
 
-    def progress(done, total):
-        if done > total // 10 and unsent:
-            os.kill(pid, unsent.pop())
+    def strike(number, dask_worker, request):
+        if isinstance(request, Compute):
+            ranges.append(request.attempt)
+        if len(ranges) == 10:
+            with suppress(FileExistsError):
+                victim.mkdir()
+                os.kill(os.getpid(), number)
 
-    with pytest.warns(abreast.DeviceWarning, match="node"):
-        report = pool.run(program.tally, 2000, y, sink, global_size=N, max_chunk=N // 128, progress=progress)
-    assert (y == 1).all()
-    return report
+    def run(number):
+        y, sink = np.zeros((2, N), np.uint32)
+        pids = client.run(os.getpid).values()
+        with overheard(client, nodes, partial(strike, number)):
+            try:
+                with pytest.warns(abreast.DeviceWarning, match="node"):
+                    report = nodes.run(program.tally, 2000, y, sink, global_size=N, max_chunk=N // 128)
+            finally:
+                for pid in pids:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGCONT)
+            settle(nodes)
+        assert (y == 1).all()
+        return report
+
+    return run
 
 
-def test_a_frozen_node_costs_only_time_and_comes_back(client, nodes):
-    pid = max(client.run(os.getpid).values())
-    try:
-        report = run_and_signal(nodes, pid, signal.SIGSTOP)
-    finally:
-        os.kill(pid, signal.SIGCONT)
-    assert [incident.kind for incident in report.incidents] == ["hang"]
-    settle(nodes)
+def test_a_frozen_node_costs_only_time_and_comes_back(run_and_signal):
+    assert [incident.kind for incident in run_and_signal(signal.SIGSTOP).incidents] == ["hang"]
 
 
-def test_a_killed_node_costs_only_time_and_its_successor_joins(client, nodes):
-    report = run_and_signal(nodes, max(client.run(os.getpid).values()), signal.SIGKILL)
+def test_a_killed_node_costs_only_time_and_its_successor_joins(nodes, run_and_signal):
+    report = run_and_signal(signal.SIGKILL)
     assert report.retries and [incident.kind for incident in report.incidents] == ["crash"]
-    settle(nodes)
     for node in nodes.nodes:
         check_saxpy(nodes, devices=node)
 

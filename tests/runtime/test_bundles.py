@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from latches import submit_to_faulty
 from runtime_kernels import CASES, program
 
 import abreast
@@ -25,8 +26,8 @@ def command(*words):
 def save_incident(path, fault, case="in_place", kernels=program, **keywords):
     kernel, arguments, _, _ = CASES[case](np.copy, 4096)
     with abreast.Pool([Faulty("cpu", fault), *["cpu"] * (fault != "bitflip")]) as pool:
-        report = pool.run(kernels[kernel.name], *arguments, global_size=4096, max_chunk=256, **keywords)
-    report.incidents[0].save(path)
+        job = submit_to_faulty(pool, kernels[kernel.name], *arguments, global_size=4096, max_chunk=256, **keywords)
+    job.result().incidents[0].save(path)
     return path
 
 

@@ -131,6 +131,6 @@ def test_a_finished_job_lets_go_of_its_arrays(pool, keywords):
         job = pool.submit(program.step, x, 1, global_size=1000, **keywords)
         job.result()
         del x
-        eventually(lambda: alive() is None, 10)
+        eventually(lambda: alive() is None)
     finally:
         gc.enable()

@@ -1,7 +1,5 @@
-import gc
 import os
 import signal
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -24,20 +22,29 @@ def shared_mappings(pid="self"):
     return Path(f"/proc/{pid}/maps").read_text().count("memfd:abreast")
 
 
-def test_closing_waits_for_jobs_and_leaves_nothing():
-    abreast.Pool("cpu").close()
-    gc.collect()
-    before = len(os.listdir("/proc/self/fd")), threading.active_count(), shared_mappings()
+def test_closing_waits_for_jobs_and_ends_the_workers():
     x = np.zeros(1 << 20, np.uint32)
     with abreast.Pool(["cpu", "cpu"]) as pool:
         jobs = [pool.submit(program.step, x, 1, global_size=x.size) for _ in range(3)]
     assert all(job.done() for job in jobs) and (x == 13).all()
     assert not any(is_running(worker.pid) for worker in pool.workers)
-    after = len(os.listdir("/proc/self/fd")), threading.active_count(), shared_mappings()
-    assert all(now <= then for now, then in zip(after, before, strict=True))
     with pytest.raises(abreast.AbreastError, match="closed"):
         pool.run(program.step, x, 1, global_size=1)
     pool.close()
+
+
+def test_closing_leaves_no_descriptor_thread_or_mapping():
+    """In a process of its own, since other tests' pools take and free all three at any time."""
+    run_script("""
+        import pathlib, threading
+        def held():
+            mappings = pathlib.Path("/proc/self/maps").read_text().count("memfd:abreast")
+            return len(os.listdir("/proc/self/fd")), threading.active_count(), mappings
+        before, x = held(), np.zeros(1 << 20, np.uint32)
+        with abreast.Pool(["cpu", "cpu"]) as pool:
+            jobs = [pool.submit(program.step, x, 1, global_size=x.size) for _ in range(3)]
+        assert held() == before, (before, held())
+    """)
 
 
 def test_an_exception_stops_the_jobs():
@@ -97,15 +104,18 @@ def test_no_worker_outlives_a_killed_program():
 
 def test_ctrl_c_ends_the_kernel_and_the_pool_goes_on():
     body = """
-        import signal
+        import signal, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        x = np.zeros(64, np.uint32)
-        abreast.run(program.step, x, 0, global_size=64)
-        try:
+        pool, x = abreast.Pool(), np.zeros(64, np.uint32)
+        def announce_the_launch(pending=pool.workers[0].station.process.pending):
+            while all(reply.job is None for reply in list(pending.values())):
+                time.sleep(0.01)
             print("running", flush=True)
-            abreast.run(program.endless, x, global_size=64)
+        threading.Thread(target=announce_the_launch).start()
+        try:
+            pool.run(program.endless, x, global_size=64)
         except KeyboardInterrupt:
-            abreast.run(program.step, x, 7, global_size=64)
+            pool.run(program.step, x, 7, global_size=64)
             print(x[0])
     """
     with start_script(body, start_new_session=True) as script:

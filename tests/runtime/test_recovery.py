@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from latches import is_launching, submit_to_faulty
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
@@ -18,9 +19,9 @@ from abreast.testing import Faulty
 N = 60_000
 
 
-def run_case(pool, case, keep, **keywords):
+def run_case(pool, case, keep, run=abreast.Pool.run, **keywords):
     kernel, arguments, output, expected = CASES[case](keep, N)
-    report = pool.run(kernel, *arguments, global_size=N, max_chunk=2_000, **keywords)
+    report = run(pool, kernel, *arguments, global_size=N, max_chunk=2_000, **keywords)
     np.testing.assert_array_equal(output, expected)
     return report
 
@@ -29,11 +30,8 @@ def kinds(report):
     return {incident.kind for incident in report.incidents}
 
 
-def run_until_incident(pool, case, keep):
-    """The healthy worker may finish a job while the faulty one still compiles."""
-    reports = []
-    eventually(lambda: reports.append(run_case(pool, case, keep)) or reports[-1].incidents)
-    return reports
+def run_into_fault(pool, case, keep, **keywords):
+    return run_case(pool, case, keep, lambda *call, **more: submit_to_faulty(*call, **more).result(), **keywords)
 
 
 @pytest.mark.parametrize("fault", ["constant", "stale"])
@@ -41,8 +39,8 @@ def run_until_incident(pool, case, keep):
 def test_a_lying_device_is_quarantined(device, fault, case, keep):
     with abreast.Pool([Faulty(device, fault), "cpu"]) as pool:
         with pytest.warns(abreast.DeviceWarning, match=f"{device} .* is quarantined"):
-            reports = run_until_incident(pool, case, keep)
-        assert kinds(reports[-1]) == {"wrong"} and not any(report.shares[0].items for report in reports)
+            report = run_into_fault(pool, case, keep)
+        assert kinds(report) == {"wrong"} and not report.shares[0].items
         assert [worker.state for worker in pool.workers] == ["quarantined", "ready"]
         assert not run_case(pool, case, keep).incidents
 
@@ -53,7 +51,7 @@ def test_a_crash_or_a_hang_costs_only_time(device, fault, case, keep):
     with abreast.Pool([Faulty(device, fault), "cpu"]) as pool:
         first = pool.workers[0].pid
         with pytest.warns(abreast.DeviceWarning, match=device):
-            assert kinds(run_until_incident(pool, case, keep)[-1]) == {fault}
+            assert kinds(run_into_fault(pool, case, keep)) == {fault}
         eventually(lambda: pool.workers[0].state == "ready" and pool.workers[0].pid != first)
 
 
@@ -105,7 +103,7 @@ def test_with_no_trusted_device_the_error_says_what_happened_to_each():
 def test_full_verification_catches_one_flipped_bit(device, devices):
     with abreast.Pool([Faulty(device, "bitflip"), *devices]) as pool:
         with pytest.warns(abreast.DeviceWarning, match="disagreed"):
-            assert kinds(run_case(pool, "in_place", abreast.share, verify="full")) == {"disagreement"}
+            assert kinds(run_into_fault(pool, "in_place", abreast.share, verify="full")) == {"disagreement"}
         assert {worker.state for worker in pool.workers} == {"ready"}
 
 
@@ -128,7 +126,7 @@ def test_the_kernel_is_not_blamed_before_a_busy_healthy_worker_has_had_its_turn(
     with abreast.Pool([Faulty("cpu", "crash"), "cpu"]) as pool, warnings.catch_warnings(action="ignore"):
         faulty, healthy = pool.workers
         endless = pool.submit(program.endless, np.zeros(1, np.uint32), global_size=1, devices=healthy)
-        eventually(lambda: healthy.station.process.pending and endless.running())
+        eventually(lambda: is_launching(healthy))
         os.kill(healthy.pid, signal.SIGSTOP)
         job = pool.submit(program.step, x := np.zeros(1, np.uint32), 5, global_size=1)
         eventually(lambda: faulty.problem)
@@ -140,9 +138,8 @@ def test_the_kernel_is_not_blamed_before_a_busy_healthy_worker_has_had_its_turn(
 def test_a_hang_is_found_though_a_kernel_waits_to_be_compiled_behind_it(monkeypatch):
     monkeypatch.setattr(vitals, "_QUEUED_COMPILE_SECONDS", 0.1)
     with abreast.Pool([Faulty("cpu", "hang"), "cpu"]) as pool, warnings.catch_warnings(action="ignore"):
-        station, arrays = pool.workers[0].station, np.zeros((2, N), np.uint32)
-        first = pool.submit(program.step, arrays[0], 1, global_size=N, max_chunk=2_000)
-        eventually(lambda: station.ordinals or first.done())
+        arrays = np.zeros((2, N), np.uint32)
+        first = submit_to_faulty(pool, program.step, arrays[0], 1, global_size=N, max_chunk=2_000)
         second = pool.submit(program.churn, arrays[1], 1, global_size=N, max_chunk=2_000)
         assert "hang" in kinds(first.result()) | kinds(second.result())
 
@@ -160,7 +157,7 @@ def test_a_job_does_not_wait_for_a_worker_that_is_busy_with_another():
     with abreast.Pool(["cpu", "cpu"]) as pool:
         run_case(pool, "in_place", np.copy)
         endless = pool.submit(program.endless, np.zeros(1, np.uint32), global_size=1, devices=pool.workers[0])
-        eventually(lambda: any(reply.job for reply in list(pool.workers[0].station.process.pending.values())))
+        eventually(lambda: is_launching(pool.workers[0]))
         assert not run_case(pool, "in_place", np.copy).incidents and not endless.done()
         endless.stop()
 
