@@ -1,19 +1,22 @@
 """The command, run as its users run it."""
 
+import errno
 import json
 import os
 import pty
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from abreast.cli import main, workloads
+from abreast.cli import main, outputs, workloads
 
 SOURCE = """
 #include "bias.h"
@@ -60,7 +63,9 @@ def abreast(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["abreast", *words])
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
             patch.setattr(signal, "signal", lambda *_: None)
+            # So that what the command changes is put back.
             patch.setattr("warnings.formatwarning", None)
+            patch.setattr(sys, "stdout", sys.stdout)
             main.main()
         return (ended.value.code, *capsys.readouterr())
 
@@ -110,6 +115,59 @@ def test_empty_arrays(abreast):
     assert np.load("y.npy").shape == (0,)
 
 
+@pytest.mark.parametrize("name", ["a=b: c.npy", "zeros:1.npy", "local:1.npy"])
+def test_a_path_may_look_like_anything_else(abreast, name):
+    np.save(name, X)
+    assert abreast(*SCALE, "a=2", f"x={name}", "--out", f"y={name}:100")[0] == 0
+    assert np.array_equal(np.load(name), 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"), [("os.posix_fallocate", "y.npy"), ("os.fsync", "y.npy"), ("pathlib.Path.write_bytes", "t.json")]
+)
+def test_a_disk_that_fills_up_changes_no_output(abreast, monkeypatch, call, name):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    words = [*SCALE, "x=x.npy", "--out", "y=y.npy:100", "--trace", "t.json"]
+    assert abreast(*words, "a=1")[0] == 0
+    before = files()
+    monkeypatch.setattr(call, fail)
+    assert abreast(*words, "a=2")[0] == f"abreast: Can't write {name}: No space left on device."
+    assert files() == before
+
+
+def test_a_write_that_fails_while_the_job_runs_is_not_forgotten():
+    tried = threading.Event()
+
+    class Failing:
+        def flush(self):
+            tried.set()
+            raise KeyError
+
+    with pytest.raises(KeyError), outputs.flushing([Failing()]):
+        tried.wait()
+
+
+def test_streams_that_are_closed_or_full_bring_no_traceback():
+    run = partial(subprocess.run, stderr=subprocess.PIPE, text=True, env={**os.environ, "PYTHONUNBUFFERED": ""})
+    explain = [*COMMAND, "explain", "my kernel.cl", "endless", "--global-size", "8", "y=x.npy"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe, open("/dev/full", "wb") as full:
+        endings = [run(explain, stdout=stream) for stream in (pipe, full)]
+    assert [(each.returncode, each.stderr) for each in endings] == [(1, ""), (1, "abreast: No space left on device.\n")]
+    assert (
+        run(["sh", "-c", '"$@" 2>&-', "sh", *COMMAND, *SCALE, "a=1", "x=x.npy", "--out", "y=y.npy:100"]).returncode == 0
+    )
+
+
+def test_ctrl_c_while_the_command_loads():
+    Path("typer.py").write_text("raise KeyboardInterrupt")  # `python -m` looks in this folder first.
+    ended = subprocess.run([*COMMAND, "devices"], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (130, b"")
+
+
 def test_where_a_file_cannot_be_nameless(abreast, monkeypatch):
     monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY)  # as an old kernel reads the flag
     before = set(files())
@@ -130,6 +188,9 @@ def test_where_a_file_cannot_be_nameless(abreast, monkeypatch):
         ("x.npy", "not of the form NAME=VALUE"),
         ("x=3", "x is '3', but the kernel takes an array"),
         ("x=local:8", "the kernel takes an array"),
+        ("x=lost.bin", "there is no such file"),
+        ("x=archive.npz", "Unzip it"),
+        ("a=1 x=fortran.npy --out y=y.npy:100", "not in C order"),
         ("x=lost.npy", "lost.npy: No such file"),
         ("x=.", "not a regular file"),
         ("x=bias.h", "not a whole .npy file"),
@@ -145,6 +206,10 @@ def test_where_a_file_cannot_be_nameless(abreast, monkeypatch):
         ("a=1 x=x.npy y=x.npy --out y=y.npy:100", "both an input and a shape"),
         ("x=x.npy --out a=a.npy:1", "a can't be an output"),
         ("a=1 x=x.npy --out y=lost/y.npy:100", "a directory that exists"),
+        ("a=1 x=x.npy --out y=folder/:100", "name a regular file"),
+        ("a=1 x=x.npy --out y=fifo:100", "name a regular file"),
+        ("a=1 x=x.npy --out y=link.cl:100", "would replace an input"),
+        ("a=1 x=x.json --out y=y.npy:100 --trace x.json", "would replace an input"),
         ("a=1 --out x=y.npy:100 --out y=./y.npy:100", "both be saved"),
         ("a=1 x=x.npy --out y=y.npy:100 --trace t.png", "must end in .json"),
         ("a=1 x=x.npy --out y=y.npy:100 --local-size 7", "does not divide"),
@@ -159,6 +224,11 @@ def test_a_mistake_gets_a_sentence_and_changes_nothing(abreast, words, message):
     np.save("objects.npy", np.array([None]))
     Path("short.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
     Path("blank.npy").touch()
+    np.savez("archive.npz", x=X)
+    np.save("fortran.npy", X.reshape(10, 10).T)
+    Path("x.json").write_bytes(Path("x.npy").read_bytes())
+    Path("link.cl").symlink_to("my kernel.cl")
+    os.mkfifo("fifo")
     before = files()
     status, out, _ = abreast(*SCALE, *words.split())
     assert status.startswith("abreast: ")
@@ -185,7 +255,8 @@ def test_a_failed_job_keeps_the_old_output_and_leaves_a_trace():
 def test_a_terminal_shows_a_bar_and_a_signal_changes_no_file(number, status):
     before, shown = files(), b""
     screen, terminal = pty.openpty()
-    with subprocess.Popen([*COMMAND, *ENDLESS], stderr=terminal, env={**os.environ, "TERM": "xterm"}) as process:
+    command = ["env", "--default-signal=INT", *COMMAND, *ENDLESS]  # A shell's background jobs inherit it ignored.
+    with subprocess.Popen(command, stderr=terminal, env={**os.environ, "TERM": "xterm"}) as process:
         os.close(terminal)
         try:
             while b"% of 1" not in shown:
@@ -219,7 +290,15 @@ def test_an_export_can_be_run(abreast):
     assert Path("k.ptx.json").exists()
     assert "Name a target" in abreast("export", "my kernel.cl")[0]
     assert "The targets are" in abreast("export", "my kernel.cl", "-t", "dxil")[0]
-    assert "replace its source" in abreast("export", "my kernel.cl", "-t", "ptx", "-o", "my kernel.cl")[0]
+
+
+def test_an_export_replaces_neither_its_source_nor_a_special_file(abreast):
+    Path("k.json").write_text(SOURCE)
+    os.mkfifo("fifo")
+    before = files()
+    for path, message in ("k.json", "replace an input"), ("k", "replace an input"), ("fifo", "name a regular file"):
+        assert message in abreast("export", "k.json", "-t", "llvm", "-o", path)[0]
+    assert files() == before and Path("fifo").is_fifo()
 
 
 def test_devices(abreast):

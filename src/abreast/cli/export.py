@@ -1,6 +1,7 @@
 """`abreast export`: a program as IL, with its calling convention."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Option
@@ -17,7 +18,7 @@ def export(
         str | None, Option("--target", "-t", metavar="|".join(_SUFFIXES), help="Default: by the output's suffix.")
     ] = None,
     out: Annotated[
-        Path | None,
+        str | None,
         Option("--out", "--output", "-o", metavar="PATH", help="Default: FILE's stem and the target's suffix."),
     ] = None,
     arch: Annotated[str | None, Option("--arch", metavar="ARCH", help="Such as sm_90 or gfx90a.")] = None,
@@ -29,12 +30,17 @@ def export(
 
     Its calling convention goes beside it, in PATH.json.
     """
-    target = target or next((name for name, suffix in _SUFFIXES.items() if out and out.suffix == suffix), None)
+    from abreast.cli.outputs import Drafts, publish
+
+    target = target or next((name for name, suffix in _SUFFIXES.items() if out and out.endswith(suffix)), None)
     if target is None:
         raise ArgumentError(f"Name a target with --target: {', '.join(_SUFFIXES)}.")
     program = flags.load_program(file, defines, includes, options)
-    out = out or Path(file.stem + _SUFFIXES.get(target, ""))
-    if out.exists() and out.samefile(file):
-        raise ArgumentError(f"The export would replace its source, {file}. Name another path with --out.")
-    program.export(target, out, arch)
+    out = file.stem + _SUFFIXES.get(target, ".il") if out is None else out
+    with Drafts() as drafts, TemporaryDirectory() as scratch:
+        files = {suffix: drafts.start(out + suffix, [file]) for suffix in ("", ".json")}
+        program.export(target, Path(scratch, "export"), arch)
+        for suffix, draft in files.items():
+            draft.write(Path(scratch, f"export{suffix}").read_bytes())
+        publish(*files.values())
     print(f"Wrote {out} and {out}.json")

@@ -6,6 +6,7 @@ from math import prod
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
+from zipfile import is_zipfile
 
 import numpy as np
 
@@ -31,7 +32,12 @@ class Operands(NamedTuple):
     """The value of each parameter, in order, and where some of them are to be saved."""
 
     values: dict[str, Any]
-    outputs: dict[str, Path]
+    outputs: dict[str, str]
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that the values come from."""
+        return [Path(str(value.filename)) for value in self.values.values() if isinstance(value, np.memmap)]
 
 
 def read_operands(kernel: Kernel, inputs: Iterable[str], outputs: Iterable[str]) -> Operands:
@@ -59,7 +65,7 @@ def read_operands(kernel: Kernel, inputs: Iterable[str], outputs: Iterable[str])
             )
         else:
             path = text
-        paths[name] = Path(path)
+        paths[name] = path
     if missing := [parameter for parameter in kernel.parameters if parameter.name not in values]:
         examples = " ".join(_example(parameter, parameter.name in written) for parameter in missing)
         names = ", ".join(parameter.name for parameter in missing)
@@ -90,22 +96,25 @@ def _example(parameter: Parameter, written: bool) -> str:
 
 def _value(parameter: Parameter, text: str, written: bool) -> Any:
     prefix, _, rest = text.partition(":")
-    if parameter.space == "local" and prefix == "local":
-        return Local(flags.byte_count(f"The size of {parameter.name}", rest))
-    if parameter.space == "private":
-        if text.endswith(".npy"):
-            return _mapped(text, False)
+    if parameter.space == "local":
+        if prefix == "local":
+            return Local(flags.byte_count(f"The size of {parameter.name}", rest))
+        needed = "local memory"
+    elif text.endswith(".npy"):
+        return _mapped(text, written)
+    elif parameter.space == "private":
         with suppress(ValueError):
             numbers = tuple(map(_number, text.split(",")))
             return numbers if len(numbers) > 1 else numbers[0]
-    elif parameter.space != "local" and prefix != "local":
-        if prefix == "zeros":
-            return Zeros(parameter, flags.integers(f"The shape of {parameter.name}", rest))
-        if text == "null":
-            return None
-        if text.endswith(".npy") or Path(text).exists():
-            return _mapped(text, written)
-    needed = {"private": parameter.layout.name, "local": "local memory"}.get(parameter.space, "an array")
+        needed = parameter.layout.name
+    elif prefix == "zeros":
+        return Zeros(parameter, flags.integers(f"The shape of {parameter.name}", rest))
+    elif text == "null":
+        return None
+    elif Path(text).exists():
+        return _mapped(text, written)
+    else:
+        needed = "an array, and there is no such file"
     raise ArgumentError(
         f"{parameter.name} is {text!r}, but the kernel takes {needed}. Pass {_example(parameter, False)}."
     )
@@ -124,6 +133,8 @@ def _mapped(path: str, written: bool) -> Array:
     try:
         return np.lib.format.open_memmap(path, "c" if written else "r")
     except (ValueError, OverflowError, SyntaxError, TokenError, TypeError) as error:
+        if is_zipfile(path):
+            raise ArgumentError(f"{path} is an archive. Unzip it, and pass one of the .npy files inside.") from None
         raise ArgumentError(
             f"{path} is not a whole .npy file of numbers ({error}). Write it with numpy.save."
         ) from None

@@ -1,16 +1,20 @@
 """`abreast run`: a kernel over .npy files."""
 
+from __future__ import annotations
+
 import sys
 import warnings
-from contextlib import ExitStack, closing
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import abreast
 from abreast.cli import flags
-from abreast.errors import AbreastError, ArgumentError
+from abreast.errors import AbreastError
+
+if TYPE_CHECKING:
+    from abreast.cli.outputs import Draft
 
 
 def run(
@@ -32,7 +36,7 @@ def run(
     check_bounds: Annotated[bool, Option(help="Check accesses that were not proved in bounds.")] = True,
     reproducible: Annotated[bool, Option("--reproducible", help="Keep to one model of device.")] = False,
     progress: Annotated[bool | None, Option("--progress/--no-progress", help="Default: in a terminal.")] = None,
-    trace: Annotated[Path | None, Option(metavar="PATH", help="Save a timeline, as .html or .json.")] = None,
+    trace: Annotated[str | None, Option(metavar="PATH", help="Save a timeline, as .html or .json.")] = None,
     report: Annotated[bool | None, Option("--report/--no-report", help="On stderr. Default: in a terminal.")] = None,
 ) -> None:
     """Run a kernel over .npy files.
@@ -42,44 +46,59 @@ def run(
     \b
         abreast run scale.cl scale --global-size 100000 a=2.5 x=x.npy --out y=y.npy:100000
     """
-    from abreast.cli.operands import read_operands
-    from abreast.cli.outputs import Draft, make_arrays
+    from abreast.cli.operands import Zeros, read_operands
+    from abreast.cli.outputs import Drafts, flushing, publish
     from abreast.display.trace import trace_format
 
     sizes = flags.sizes(global_size, local_size, global_offset)
     limit = None if memory_limit is None else flags.byte_count("--memory-limit", memory_limit)
-    draw = trace_format(trace) if trace else None
+    draw = None if trace is None else trace_format(trace)
     kernel = flags.load_program(file, defines, includes, options)[kernel_name]
     operands = read_operands(kernel, values or (), out or ())
-    kernel.explain(*operands.values.values(), **sizes)  # refuses a wrong call before any file is copied
+    plan = kernel.explain(*operands.values.values(), **sizes)  # refuses a wrong call before any file is copied
     if kernel.planner.written and not operands.outputs:
         warnings.warn(f"{kernel.name} writes to arrays, but with no --out none is saved.", stacklevel=1)
 
-    with ExitStack() as stack:
-        drafts = {name: stack.enter_context(closing(Draft(path))) for name, path in operands.outputs.items()}
-        timeline = stack.enter_context(closing(Draft(trace))) if trace else None
-        paths = [draft.path for draft in (*drafts.values(), timeline) if draft]
-        if twice := [path for path in paths if paths.count(path) > 1]:
-            raise ArgumentError(f"Two outputs would both be saved as {twice[0]}. Give each its own path.")
+    keywords: dict[str, Any] = {"max_chunk": max_chunk, "timeout": timeout, "verify": verify, **sizes}
+    keywords |= {"check_bounds": check_bounds, "reproducible": reproducible, "progress": progress}
+    with Drafts() as drafts:
+        outputs = {name: drafts.start(path, [file]) for name, path in operands.outputs.items()}
+        timeline = None if trace is None else drafts.start(trace, [file, *operands.files])
 
-        def save_trace(result: abreast.Report | None) -> None:
-            if draw and timeline and result:
-                timeline.file.write_bytes(draw(result))
-                timeline.finish()
-                timeline.publish()
+        def save(result: abreast.Report, *finished: Draft) -> None:
+            if draw and timeline:
+                timeline.write(draw(result))
+                finished += (timeline,)
+            publish(*finished)
 
-        pool = stack.enter_context(abreast.Pool(flags.device_ids(devices), memory_limit=limit))
-        keywords: dict[str, Any] = {"max_chunk": max_chunk, "timeout": timeout, "verify": verify, **sizes}
-        keywords |= {"check_bounds": check_bounds, "reproducible": reproducible, "progress": progress}
-        try:
-            result = pool.run(kernel, *make_arrays(operands.values, drafts), **keywords)
-        except AbreastError as error:
-            save_trace(error.report)
-            raise
-        for draft in drafts.values():
-            draft.finish()
-        for draft in drafts.values():
-            draft.publish()
-        save_trace(result)
-    if report or (report is None and sys.stderr.isatty()):
+        # Copied and merged outputs are written more than once, and the disk need only see the last.
+        fresh = [draft for name, draft in outputs.items() if isinstance(operands.values[name], Zeros)]
+        with (
+            flushing(fresh if plan.strategy == "split" else []),
+            abreast.Pool(flags.device_ids(devices), memory_limit=limit) as pool,
+        ):
+            try:
+                result = pool.run(kernel, *_arguments(operands.values, outputs), **keywords)
+            except AbreastError as error:
+                if error.report is not None:
+                    save(error.report)
+                raise
+        save(result, *outputs.values())
+    if sys.stderr is not None and (sys.stderr.isatty() if report is None else report):
         print(result, file=sys.stderr)
+
+
+def _arguments(values: dict[str, Any], outputs: dict[str, Draft]) -> Iterator[Any]:
+    """The values, with each array of zeros made, and each output in its draft, filled as it is to start."""
+    import numpy as np
+
+    from abreast.cli.operands import Zeros
+
+    for name, value in values.items():
+        if name not in outputs:
+            yield np.zeros(value.shape, value.dtype) if isinstance(value, Zeros) else value
+            continue
+        array = outputs[name].zeros(value.shape, value.dtype)
+        if not isinstance(value, Zeros):
+            array[...] = value
+        yield array
