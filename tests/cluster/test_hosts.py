@@ -1,12 +1,12 @@
 from abreast.cluster.hosts import divide_host
-from abreast.cluster.messages import Means
+from abreast.cluster.messages import Resources
 from abreast.protocol import Device
 
 
 def node(name, gpus, cores=range(8), cpu=True):
     """As with CUDA_VISIBLE_DEVICES, ids count the GPUs that it sees. The test's choices are their hardware."""
     devices = [(gpu, Device(f"cuda:{at}", "gpu", "gpu", "cuda", hardware=gpu)) for at, gpu in enumerate(gpus)]
-    return Means(name, "host", tuple(cores), devices + [("cpu", Device("cpu", "cpu", "cpu", "cpu"))] * cpu)
+    return Resources(name, "host", tuple(cores), devices + [("cpu", Device("cpu", "cpu", "cpu", "cpu"))] * cpu)
 
 
 def test_nodes_divide_the_gpus_and_cores_that_both_see():

@@ -4,6 +4,7 @@
     pool      a launcher whose workers are nodes          plugin   answers the client, and keeps a local pool
     crew      runs each range on a node          ──►      ranges   runs a range on that pool
     cargo     a range's bytes, out and back
+    tally     the nodes' reports, as one
     members   follows nodes as they come and go           both
     hosts     divides a host among its nodes              messages what the two say
     link      Dask's transport, as promises               blocks   `map_blocks`

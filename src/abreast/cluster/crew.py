@@ -1,4 +1,4 @@
-"""A cluster's nodes as the engine's crew: runs each range on a node, and gathers the nodes' reports into the job's.
+"""A cluster's nodes as the engine's crew: runs each range on a node, and decides what becomes of one that fails.
 
 A node writes only to its own copy of a range, and the client commits one answer, so nothing is applied twice.
 """
@@ -14,13 +14,14 @@ from typing import Any, TypeVar
 
 from abreast.cluster.cargo import Cargo, blocks_of, bytes_at
 from abreast.cluster.link import Link, Unreachable
-from abreast.cluster.members import Members, Node
-from abreast.cluster.messages import Compute, Forget, Hold, Outcome, Piece, Request, Stop, label
+from abreast.cluster.members import Calls, Members, Node
+from abreast.cluster.messages import Compute, Forget, Hold, Outcome, Piece, Request, Stop
+from abreast.cluster.tally import Tally
 from abreast.errors import AbreastError, ArgumentError, CompileError, DeviceError, JobStopped, KernelError, PoolClosed
 from abreast.geometry import Box
 from abreast.plan import events, regions
 from abreast.plan.layout import needed
-from abreast.report import Report, Share, Span
+from abreast.report import Report
 from abreast.runtime.engine import Engine
 from abreast.runtime.job import Attempt, JobState, Retry
 from abreast.runtime.loop import Promise
@@ -35,46 +36,45 @@ _MOST_LOSSES = 4  # of nodes under one range, which may be what runs them out of
 
 
 class ClusterJob(JobState):
-    kernel: Launchable
+    kernel: Launchable  # A node makes its own plan, so it needs more than the recipe's code.
 
 
 @dataclass(eq=False)
 class _Dossier:
+    """What the crew keeps for one job."""
+
     cargo: Cargo
-    holding: dict[Node, Promise[None]] = field(default_factory=dict)
+    tally: Tally
+    holding: dict[Node, Promise[None]] = field(default_factory=dict)  # Kept once the node has the held inputs.
     visited: set[Node] = field(default_factory=set)
-    calls: set[Callable[[], object]] = field(default_factory=set)
-    shares: dict[tuple[str, int], Share] = field(default_factory=dict)  # by node and worker
+    calls: Calls = field(default_factory=set)
     excuses: dict[int, tuple[Node, Exception]] = field(default_factory=dict)  # by seat
     losses: Counter[int] = field(default_factory=Counter)  # by the range's first unit
 
 
 @dataclass(eq=False)
 class _Result:
+    """A range's outputs, as `engine.Result` asks."""
+
     job: JobState
+    dossier: _Dossier
+    copier: Copier
+    node: Node
+    report: Report
     box: Box
     pieces: list[Piece]
+    items: int
     printed: bytes
     seconds: tuple[float, float, float]
-    counts: list[tuple[Share, Share]]  # each worker's share of the job, and of this range
-    cargo: Cargo
-    copier: Copier
-    items: int
 
     async def commit(self) -> None:
         self.job.changed.update(index for index, _, _ in self.pieces)
-        await self.copier.call(sum(data.size for _, _, data in self.pieces), self._copy)
-        for total, share in self.counts:
-            total.items += share.items
-            total.chunks += share.chunks
-            total.bytes_in += share.bytes_in
-            total.bytes_out += share.bytes_out
+        nbytes = sum(data.size for _, _, data in self.pieces)
+        await self.copier.call(nbytes, lambda: self.dossier.cargo.commit(self.box, self.pieces))
+        self.dossier.tally.note_commit(self.node, self.report)
 
     def release(self) -> None:
         self.pieces = []
-
-    def _copy(self) -> None:
-        self.cargo.commit(self.box, self.pieces)
 
 
 class ClusterCrew:
@@ -95,7 +95,7 @@ class ClusterCrew:
         # A node's own pool is what tells a hung device from a long kernel, so it need not race itself.
         if node is None or node.state != "ready" or (run.overdue and self._races_itself(attempt)):
             raise Retry
-        dossier = self._dossiers[job.id] = self._dossiers.get(job.id) or _Dossier(Cargo(job))
+        dossier = self._dossier(job)
         dossier.visited.add(node)
         box, started = job.recipe.partition.box(run.start, run.stop), monotonic()
         self._under_way[attempt] = node
@@ -112,21 +112,22 @@ class ClusterCrew:
             attempt.busy -= 1
             del self._under_way[attempt]
 
-        counts = self._absorb(job, node, dossier, outcome) if not job.settled else []
+        if (report := outcome.report) is not None and not job.settled:
+            node.note_clock(outcome.clock)
+            dossier.tally.note_answer(node, report)
         if outcome.forgot:
             dossier.holding.pop(node, None)
             raise Retry
         if outcome.error is not None:
             raise self._after_error(attempt, node, dossier, outcome.error)
-        assert outcome.report is not None
-        seconds = _longest(outcome.report, "kernel"), 0.0, setup + _longest(outcome.report, "load")
-        return _Result(
-            job, box, outcome.pieces, outcome.printed, seconds, counts, dossier.cargo, self._copier, box.items
-        )
+        assert report is not None
+        seconds = _longest(report, "kernel"), 0.0, setup + _longest(report, "load")
+        pieces, printed = outcome.pieces, outcome.printed
+        return _Result(job, dossier, self._copier, node, report, box, pieces, box.items, printed, seconds)
 
     def is_queued(self, attempt: Attempt) -> bool:
         node = self._members.seats[attempt.run.worker]
-        if node is None or len(node.hands) != 1 or node.hands[0].device.kind == "gpu":
+        if node is None or len(node.workers) != 1 or node.workers[0].device.kind == "gpu":
             return False  # It runs several kernels at once.
         others = (other for other, its_node in self._under_way.items() if its_node is node)
         return any(other.job is not attempt.job and other.number < attempt.number for other in others)
@@ -151,33 +152,26 @@ class ClusterCrew:
                 give_up()
 
     def forget(self, job: JobState) -> None:
-        """Also turns the report's shares from one for each seat into one for each worker."""
-        dossier = self._dossiers.pop(job.id, None) or _Dossier(Cargo(job))
+        dossier = self._dossier(job)
+        del self._dossiers[job.id]
         busy = {node for attempt, node in self._under_way.items() if attempt.job is job}
         for node in dossier.visited if job.error else busy | dossier.holding.keys():
             self._tell(node, Forget(job.id))
-        for node in self._members.ready():
-            for place, hand in enumerate(node.hands if node not in dossier.visited else ()):
-                dossier.shares[node.name, place] = Share(label(node.name, hand.device.id))
-        for incident in job.report.incidents:
-            if not any(incident.device in (name, share.device) for (name, _), share in dossier.shares.items()):
-                dossier.shares[incident.device, 0] = Share(incident.device)
-        keys = sorted(dossier.shares)
-        job.report.shares = [dossier.shares[key] for key in keys]
-        for incident in job.report.incidents:
-            incident.share = next(
-                at for at, key in enumerate(keys) if incident.device in (key[0], dossier.shares[key].device)
-            )
+        dossier.tally.finish(node for node in self._members.ready() if node not in dossier.visited)
 
     def explain_stranding(self, job: JobState) -> Exception:
-        dossier = self._dossiers.get(job.id)
-        excuses = list(dossier.excuses.values()) if dossier else []
+        excuses = list(self._dossier(job).excuses.values())
         lines = [f"node {node.name}: {error}" for node, error in excuses]
         lines += [node.problem for node in self._members.seats if node and node.state != "ready" and node.problem]
         kinds = {type(error) for _, error in excuses} if len(lines) == len(excuses) else set()
         kind = kinds.pop() if kinds in ({CompileError}, {ArgumentError}) and not job.changed else DeviceError
         story = "".join("\n  " + line.replace("\n", "\n  ") for line in lines)
         return kind(f"{job.report.kernel}: no node is left that can run it.{story}")
+
+    def _dossier(self, job: JobState) -> _Dossier:
+        if job.id not in self._dossiers:
+            self._dossiers[job.id] = _Dossier(Cargo(job), Tally(self._engine, job))
+        return self._dossiers[job.id]
 
     @staticmethod
     def _races_itself(attempt: Attempt) -> bool:
@@ -221,30 +215,6 @@ class ClusterCrew:
         results: list[T] = []
         await self._copier.call(nbytes, lambda: results.append(chore()))
         return results[0]
-
-    def _absorb(self, job: JobState, node: Node, dossier: _Dossier, outcome: Outcome) -> list[tuple[Share, Share]]:
-        """Adds what the node reports to the job's report, but for the counts that wait for the commit."""
-        if (report := outcome.report) is None:
-            return []
-        node.note_clock(outcome.clock)
-        job.report.checks += report.checks
-        job.report.retries += report.retries
-        for incident in report.incidents:
-            incident.device, incident.message = (
-                label(node.name, incident.device),
-                f"node {node.name}: {incident.message}",
-            )
-            incident.time += node.offset
-            self._engine.record(incident)
-            self._engine.claim(job, incident)
-        counts = []
-        for place, share in enumerate(report.shares):
-            total = dossier.shares.setdefault((node.name, place), Share(label(node.name, share.device)))
-            total.spans += (
-                Span(activity, start + node.offset, end + node.offset) for activity, start, end in share.spans
-            )
-            counts.append((total, share))
-        return counts
 
     def _after_loss(self, attempt: Attempt, node: Node, dossier: _Dossier, cause: Unreachable) -> Exception:
         job = attempt.job

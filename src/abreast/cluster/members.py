@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any, Literal
@@ -15,7 +16,7 @@ from typing import Any, Literal
 from abreast.cluster import messages
 from abreast.cluster.hosts import divide_host
 from abreast.cluster.link import Link, Unreachable
-from abreast.cluster.messages import Compute, Hand, Means, Open, Request, Roster, Survey
+from abreast.cluster.messages import Compute, NodeWorker, Open, Request, Resources, Roster, Survey
 from abreast.cluster.plugin import NodePlugin
 from abreast.plan import events
 from abreast.report import Incident, IncidentKind
@@ -25,14 +26,17 @@ from abreast.runtime.evidence import Evidence
 from abreast.runtime.loop import Promise, gather
 
 DEPTH = 3  # ranges under way on a node: one going out, one running and one coming back
-RANGE_SECONDS = 2e-3  # of the client's time, for each range
-BANDWIDTH = 1e9
 
+Calls = set[Callable[[], object]]  # that await answers, each as the function that gives up on it
+
+_RANGE_SECONDS = 2e-3  # of the client's time, for each range
+_BANDWIDTH = 1e9  # bytes a second
 _SPARE_SEATS = 4
 _POLL_SECONDS = 0.25
 _RENEW_SECONDS = messages.LEASE_SECONDS / 6
 _RETURN_SECONDS = 30.0  # how long a job with no other node waits for a nanny to bring a lost one back
-_DIRECT_SECONDS = 5.0
+_ANSWER_SECONDS = 5.0  # for a question that costs nothing to answer
+_ARRIVAL_SECONDS = 5.0
 _PLUGIN_SECONDS = 5.0  # Dask lists a new worker a moment before it has set up its plugins.
 _STRAGGLER_SECONDS = 30.0
 _START_SECONDS = 300.0
@@ -46,17 +50,24 @@ class Node:
         self.address = self.name = address
         self.state: Literal["starting", "ready", "lost", "refused"] = "starting"
         self.problem: str | None = None
-        self.hands: list[Hand] = []
+        self.workers: list[NodeWorker] = []
         self.seat: int | None = None
-        self.means: Means | None = None
+        self.resources: Resources | None = None
         self.offset = inf  # what to add to its clock
         self.started = started  # Kept when it is first ready, or never will be.
-        self.listed = True
+        self.listed = True  # by the Dask scheduler
         self.incident: Incident | None = None  # that it was last lost by
-        self.calls: set[Callable[[], object]] = set()  # Each gives up on an answer.
+        self.calls: Calls = set()
 
     def __repr__(self) -> str:
-        return f"Node(name={self.name!r}, devices={[hand.device.id for hand in self.hands]}, state={self.state!r})"
+        return (
+            f"Node(name={self.name!r}, devices={[worker.device.id for worker in self.workers]}, state={self.state!r})"
+        )
+
+    @property
+    def title(self) -> str:
+        """For messages. A node that was given no name goes by its address."""
+        return f"node {self.name}" + ("" if self.name == self.address else f" ({self.address})")
 
     def note_clock(self, clock: float) -> None:
         """The quickest answer gives the best offset. The slack lets it follow drift."""
@@ -98,7 +109,7 @@ class Members:
             for give_up in list(node.calls):
                 give_up()
 
-    async def ask(self, node: Node, request: Request | None, calls: set[Callable[[], object]] | None = None) -> Any:
+    async def ask(self, node: Node, request: Request | None, calls: Calls | None = None) -> Any:
         """Raises `Unreachable` if the node is lost first, or somebody gives up by way of `calls`."""
         if not node.listed:
             raise Unreachable("left the cluster")
@@ -118,11 +129,11 @@ class Members:
     def lose(self, node: Node, kind: IncidentKind, what: str) -> None:
         """Ends all that the node was asked. It joins again if it is still there and answers."""
         if node.state == "ready" and node.seat is not None and not self._closing:
-            node.state, node.problem = "lost", f"node {node.name} ({node.address}) {what}"
+            node.state, node.problem = "lost", f"{node.title} {what}"
             if self._engine.jobs:  # Between jobs, nodes may leave as they like.
                 node.incident = self._report(node, kind)
             self._engine.tell(events.Left(node.seat, returning=self._link.client.status == "running"))
-            self._engine.loop.later(_RETURN_SECONDS, lambda: self._give_up_on(node))
+            self._engine.loop.later(_RETURN_SECONDS, partial(self._give_up_on, node))
         for give_up in list(node.calls):
             give_up()
 
@@ -141,7 +152,7 @@ class Members:
     async def _poll(self) -> None:
         link = self._link
         try:
-            listed = await link.within(_DIRECT_SECONDS, link.client.nthreads)
+            listed = await link.within(_ANSWER_SECONDS, link.client.nthreads)
         except Exception:
             if link.client.status not in ("closing", "closed"):
                 return  # The nodes can do without a scheduler that is busy.
@@ -154,12 +165,14 @@ class Members:
             if node.listed and node.address not in listed:
                 node.listed = False
                 self.lose(node, "crash", "left the cluster")
-                self._engine.loop.later(_RETURN_SECONDS, lambda node=node: self._give_up_on(node))  # type: ignore[misc]
+                self._engine.loop.later(_RETURN_SECONDS, partial(self._give_up_on, node))
 
     async def _tend(self, node: Node) -> None:
         while node.listed and not self._closing and node.state != "refused":
             try:
-                if node.means is None:
+                if node.resources is None:
+                    await self._find_route(node)
+                    await self._check_version(node)
                     await self._survey(node)
                 await self._open(node)
             except Unreachable as cause:
@@ -169,42 +182,48 @@ class Members:
                 self._refuse(node, error)
         node.started.keep(None)
 
-    async def _survey(self, node: Node) -> None:
-        link, loop = self._link, self._engine.loop
+    async def _find_route(self, node: Node) -> None:
+        link = self._link
         if link.client.direct_to_workers is False:
             link.relayed.add(node.address)
         else:
             link.relayed.discard(node.address)
             try:
-                await link.within(_DIRECT_SECONDS, lambda: link.send(node.address, None))
+                await link.within(_ANSWER_SECONDS, lambda: link.send(node.address, None))
             except Unreachable:
                 link.relayed.add(node.address)
+
+    async def _check_version(self, node: Node) -> None:
         deadline = monotonic() + _PLUGIN_SECONDS
         while (theirs := await self.ask(node, None)) is None and monotonic() < deadline:
-            await loop.sleep(_POLL_SECONDS)
+            await self._engine.loop.sleep(_POLL_SECONDS)
         if theirs != (ours := messages.version()):
             found = "can't load abreast's plugin" if theirs is None else f"has abreast {theirs}"
             raise RuntimeError(f"it {found}, and the client has {ours}. Install the same version on every node.")
-        node.means = means = _unwrapped(await self.ask(node, Survey(self._devices)))
-        node.name = means.name
+
+    async def _survey(self, node: Node) -> None:
+        node.resources = resources = _unwrapped(await self.ask(node, Survey(self._devices)))
+        node.name = resources.name
         for other in list(self.nodes.values()):
             if not other.listed and other.name == node.name:  # Its nanny has restarted it.
                 del self.nodes[other.address]
         self._divisions += 1
         # Nodes that arrive together divide their host once, and not again for each arrival.
-        deadline = monotonic() + _DIRECT_SECONDS
+        deadline = monotonic() + _ARRIVAL_SECONDS
         while monotonic() < deadline and any(map(_is_unsurveyed, self.nodes.values())):
-            await loop.sleep(0.02)
+            await self._engine.loop.sleep(0.02)
 
     async def _open(self, node: Node) -> None:
         """Opens the node's pool or renews its lease, and returns when that is due again."""
-        assert node.means is not None
-        host, divisions = node.means.host, self._divisions
-        sharers = {each: each.means for each in self.nodes.values() if each.means and each.means.host == host}
+        assert node.resources is not None
+        host, divisions = node.resources.host, self._divisions
+        sharers = {
+            each: each.resources for each in self.nodes.values() if each.resources and each.resources.host == host
+        }
         devices, cores = divide_host(list(sharers.values()))[list(sharers).index(node)]
         roster: Roster = _unwrapped(await self.ask(node, Open(devices, cores, self._memory_limit)))
         node.note_clock(roster.clock)
-        changed, node.hands = roster.hands != node.hands, roster.hands
+        changed, node.workers = roster.workers != node.workers, roster.workers
         if (changed or node.state != "ready") and node.listed and not self._closing:
             self._seat(node)
         node.started.keep(None)
@@ -224,23 +243,23 @@ class Members:
         traits = events.Traits(
             device=node.address,
             model=node.address,
-            width=sum(hand.candidate.limits.width for hand in node.hands),
+            width=sum(worker.candidate.limits.width for worker in node.workers),
             depth=DEPTH,
-            hosted=all(hand.device.kind == "cpu" for hand in node.hands),
-            overhead=RANGE_SECONDS,
-            bandwidth=BANDWIDTH,
+            hosted=all(worker.device.kind == "cpu" for worker in node.workers),
+            overhead=_RANGE_SECONDS,
+            bandwidth=_BANDWIDTH,
         )
         self._engine.tell(events.Joined(node.seat, traits))
 
     def _report(self, node: Node, kind: IncidentKind) -> Incident:
         incident = Incident(node.name, kind, str(node.problem), monotonic())
-        incident.write_bundle = Evidence(incident, [hand.device for hand in node.hands])
+        incident.write_bundle = Evidence(incident, [worker.device for worker in node.workers])
         self._engine.record(incident)
         return incident
 
     def _refuse(self, node: Node, error: Exception) -> None:
-        node.state, node.means = "refused", None
-        node.problem = f"node {node.name} ({node.address}) is refused: {error}"
+        node.state, node.resources = "refused", None
+        node.problem = f"{node.title} is refused: {error}"
         self._divisions += 1
         self._report(node, "crash")
         if node.seat is not None:
@@ -248,7 +267,7 @@ class Members:
 
 
 def _is_unsurveyed(node: Node) -> bool:
-    return node.listed and node.state == "starting" and node.means is None
+    return node.listed and node.state == "starting" and node.resources is None
 
 
 def _unwrapped(answer: Any) -> Any:

@@ -25,12 +25,12 @@ def version() -> str:
 
 
 class Survey(Struct):
-    """Asks for a node's `Means`."""
+    """Asks for a node's `Resources`."""
 
     devices: Spec | dict[Hashable, Spec]
 
 
-class Means(Struct):
+class Resources(Struct):
     """What a node would use if it had its host to itself."""
 
     name: str
@@ -47,7 +47,7 @@ class Open(Struct):
     memory_limit: int | None
 
 
-class Hand(Struct, frozen=True):
+class NodeWorker(Struct, frozen=True):
     """A worker of a node's pool."""
 
     device: Device
@@ -56,7 +56,9 @@ class Hand(Struct, frozen=True):
 
 
 class Roster(Struct):
-    hands: list[Hand]
+    """A node's workers, and its `time.monotonic`."""
+
+    workers: list[NodeWorker]
     clock: float
 
 
@@ -67,10 +69,10 @@ class Selection(Struct, frozen=True):
     model: Hashable | None
     peers: tuple[Candidate, ...] = ()  # one of each sort, so that a node numbers the units as the client does
 
-    def takes(self, node: str, address: str, hand: Hand) -> bool:
-        device = hand.device
-        own = {node, address, device.id, label(node, device.id), "gpu" if device.kind == "gpu" else node}
-        return (self.names is None or not own.isdisjoint(self.names)) and self.model in (None, hand.model)
+    def takes(self, node: str, address: str, worker: NodeWorker) -> bool:
+        device = worker.device
+        own = {node, address, device.id, label(node, device.id)} | ({"gpu"} if device.kind == "gpu" else set())
+        return (self.names is None or not own.isdisjoint(self.names)) and self.model in (None, worker.model)
 
 
 class Hold(Struct):

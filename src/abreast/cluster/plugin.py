@@ -19,7 +19,7 @@ from distributed import WorkerPlugin
 from distributed.protocol import to_serialize
 
 from abreast.cluster import messages
-from abreast.cluster.messages import Compute, Forget, Hold, Means, Open, Outcome, Request, Roster, Stop, Survey
+from abreast.cluster.messages import Compute, Forget, Hold, Open, Outcome, Request, Resources, Roster, Stop, Survey
 from abreast.cluster.ranges import Held, RangePool
 from abreast.errors import AbreastError, DeviceError
 from abreast.plan.scheduler.speeds import Recent
@@ -48,7 +48,7 @@ class NodePlugin(WorkerPlugin):  # type: ignore[misc]
 
 
 class Service:
-    """Belongs to the Dask worker's event loop, which it never blocks, but for `wait_for_pool`."""
+    """Belongs to the Dask worker's event loop, and never blocks it. Only `wait_for_pool` is for other threads."""
 
     def __init__(self, name: str, address: str) -> None:
         self._name, self._address = name, address
@@ -107,7 +107,7 @@ class Service:
                 self._stop([attempt for attempt, (owner, _) in self._running.items() if owner == job])
         return None
 
-    def _survey(self, request: Survey) -> Means:
+    def _survey(self, request: Survey) -> Resources:
         spec: Any = request.devices
         if isinstance(spec, Mapping):
             spec = next((own for key, own in spec.items() if str(key) in (self._name, self._address)), None)
@@ -117,7 +117,7 @@ class Service:
         host = socket.gethostname()
         with suppress(OSError):  # Containers on one host have names of their own, but share its kernel.
             host = Path("/proc/sys/kernel/random/boot_id").read_text()
-        return Means(self._name, host, read_topology().cores, list(devices))
+        return Resources(self._name, host, read_topology().cores, list(devices))
 
     async def _open(self, terms: Open) -> Roster | None:
         async with self._opening:
@@ -133,7 +133,7 @@ class Service:
             finally:
                 self._opened.set()
                 self._lease = asyncio.get_running_loop().call_later(messages.LEASE_SECONDS, self._let_go)
-            return Roster(list(self._pool.ranges.hands().values()), monotonic())
+            return Roster(list(self._pool.matcher.roster().values()), monotonic())
 
     def _let_go(self) -> None:
         if self._lease is not None:

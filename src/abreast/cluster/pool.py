@@ -16,7 +16,7 @@ from abreast.cluster import blocks
 from abreast.cluster.crew import ClusterCrew, ClusterJob
 from abreast.cluster.link import Link
 from abreast.cluster.members import DEPTH, Members, Node
-from abreast.cluster.messages import Selection, label
+from abreast.cluster.messages import NodeWorker, Selection, label
 from abreast.errors import ArgumentError, DeviceError, DeviceWarning
 from abreast.plan.arrays import Kept
 from abreast.plan.call import Call, View
@@ -135,13 +135,14 @@ class ClusterPool(Launcher):
         )
 
         able = {peers[index] for index in recipe.work.most}
-        chosen = [
-            seat
-            for seat, node in enumerate(seats)
-            if node is None
-            or node.state != "ready"
-            or any(hand.candidate in able and selection.takes(node.name, node.address, hand) for hand in node.hands)
-        ]
+
+        def may_help(node: Node | None) -> bool:
+            if node is None or node.state != "ready":
+                return True  # A node may take the seat in mid-job.
+            takes = partial(selection.takes, node.name, node.address)
+            return any(worker.candidate in able and takes(worker) for worker in node.workers)
+
+        chosen = [seat for seat, node in enumerate(seats) if may_help(node)]
         least, most = _RANGE_BYTES
         moved = min(max(_UNDER_WAY_BYTES // DEPTH // len(seats), least), most)
         units = recipe.partition.most(max(moved, 2 * recipe.work.chunk_bytes), _ANY_HULL)
@@ -157,10 +158,10 @@ class ClusterPool(Launcher):
 
 
 def _select(kernel: str, options: Options, nodes: list[Node]) -> Selection:
-    hands = [(node, hand) for node in nodes for hand in node.hands]
+    workers = [(node, worker) for node in nodes for worker in node.workers]
 
-    def taken(selection: Selection) -> list[Any]:
-        return [hand for node, hand in hands if selection.takes(node.name, node.address, hand)]
+    def taken(selection: Selection) -> list[NodeWorker]:
+        return [worker for node, worker in workers if selection.takes(node.name, node.address, worker)]
 
     names = None
     if options.devices is not None:
@@ -169,7 +170,7 @@ def _select(kernel: str, options: Options, nodes: list[Node]) -> Selection:
             raise ArgumentError(f"{kernel}: devices is empty. Name some of the cluster's, or pass None for all.")
         for name in names:
             if not taken(Selection((name,), None)):
-                known = ", ".join(dict.fromkeys(label(node.name, hand.device.id) for node, hand in hands))
+                known = ", ".join(dict.fromkeys(label(node.name, worker.device.id) for node, worker in workers))
                 raise ArgumentError(f"{kernel}: devices names {name!r}, but the cluster has only {known}.")
     model = taken(Selection(names, None))[0].model if options.reproducible else None
-    return Selection(names, model, tuple(dict.fromkeys(hand.candidate for hand in taken(Selection(names, model)))))
+    return Selection(names, model, tuple(dict.fromkeys(worker.candidate for worker in taken(Selection(names, model)))))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import threading
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
 
 from abreast import shared
 from abreast.cluster.cargo import pieces_of
-from abreast.cluster.messages import Compute, Hand, Open, Outcome, Piece, Selection
+from abreast.cluster.messages import Compute, NodeWorker, Open, Outcome, Piece, Selection
 from abreast.errors import AbreastError, ArgumentError, DeviceError
 from abreast.plan.arrays import HostArray
 from abreast.plan.scheduler.speeds import Recent
@@ -49,9 +50,9 @@ class _RangeMatcher(Matcher):
         super().__init__(engine, crew)
         self._name, self._address = name, address
 
-    def hands(self) -> dict[int, Hand]:
+    def roster(self) -> dict[int, NodeWorker]:
         return {
-            worker.index: Hand(
+            worker.index: NodeWorker(
                 worker.hardware,
                 worker.model,
                 Candidate(worker.device, limits, capacity_of(limits.memory, worker.memory_limit), worker.depth),
@@ -65,8 +66,8 @@ class _RangeMatcher(Matcher):
         [selection] = options.devices or ()
         assert isinstance(selection, Selection)
         peers = {-1 - place: peer for place, peer in enumerate(selection.peers)}
-        hands = self.hands().items()
-        return peers | {at: hand.candidate for at, hand in hands if selection.takes(self._name, self._address, hand)}
+        takes = partial(selection.takes, self._name, self._address)
+        return peers | {index: worker.candidate for index, worker in self.roster().items() if takes(worker)}
 
 
 class RangePool(Pool):
@@ -75,7 +76,7 @@ class RangePool(Pool):
         share = max(1, topology.quota * len(terms.cores) // len(topology.cores))
         placement = place(discovery.resolve(terms.devices), None, topology._replace(cores=terms.cores, quota=share))
         super().__init__(terms.devices, memory_limit=terms.memory_limit, cores=placement.cores)
-        self.ranges = _RangeMatcher(self._engine, self._crew, name, address)
+        self.matcher = _RangeMatcher(self._engine, self._crew, name, address)
         self._kernels, self._kernels_lock = Recent[Launchable](_KEPT_KERNELS), threading.Lock()
 
     def known(self, kernel: Launchable) -> Launchable:
@@ -89,7 +90,7 @@ class RangePool(Pool):
         call, box = request.call, request.box
         sizes = enumerate(call.array_bytes)
         arrays = [held[index].array if index in request.held else HostArray(sparse_bytes(n)) for index, n in sizes]
-        job = self.ranges.job(self.known(request.kernel), call, arrays, request.options, None, False)
+        job = self.matcher.job(self.known(request.kernel), call, arrays, request.options, None, False)
         recipe = job.recipe
         if request.stop > recipe.partition.units or recipe.partition.box(request.start, request.stop) != box:
             raise DeviceError("It joined after the job had been cut, and has too little memory for those cuts.")
