@@ -77,9 +77,8 @@ def argument(text: str) -> Argument:
 def _numbers(words: list[str], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Read as C's strtod and strtoull would."""
     if dtype.kind == "f":
+        reals = [float.fromhex(word) if "x" in word.lower() else float(word) for word in words]
         with np.errstate(over="ignore"):
-            return np.array([float.fromhex(word) if "x" in word.lower() else float(word) for word in words]).astype(
-                dtype
-            )
+            return np.array(reals).astype(dtype)
     whole = [int(word, 8 if re.fullmatch(r"[-+]?0\d+", word) else 0) for word in words]
     return np.array([number % 2**64 for number in whole], np.uint64).astype(dtype)

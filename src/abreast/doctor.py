@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import Literal
 
 import numpy as np
 
@@ -16,20 +17,20 @@ from abreast.geometry import Block
 from abreast.kernels import pbkdf2
 from abreast.plan.arrays import HostArray
 from abreast.pool import Pool
-from abreast.program import Program
+from abreast.program import Kernel, Program
 from abreast.protocol import Allocate, Device, Release
 from abreast.runtime import discovery
+from abreast.runtime.discovery import Choice
 from abreast.runtime.process import Lost, Refused, new_number
 from abreast.runtime.station import Place, Station
+from abreast.runtime.supervisor import Worker
 from abreast.shared import zeros
-from abreast.testing import Faulty
-
-Choice = str | Faulty
 
 _LINK_BYTES = 128 << 20
 _DISTINCT_KEYS, _ROUNDS = 61, 64
 _JOB_SECONDS = 0.1
-_MOST_KEYS = 1 << 21
+_FEWEST_KEYS, _FIRST_KEYS, _MOST_KEYS = 64, 1024, 1 << 21
+_MOST_GROWTH = 16
 _PATIENCE_SECONDS = 60  # for a job that should take a tenth of a second
 
 
@@ -39,7 +40,7 @@ class Finding:
 
     id: str
     name: str
-    status: str = "ok"  # or "faulty", or "unavailable"
+    status: Literal["ok", "faulty", "unavailable"] = "ok"
     problems: list[str] = field(default_factory=list)
     keys_checked: int = 0
     upload_bytes_per_second: float | None = None
@@ -102,35 +103,33 @@ def _examine(choices: Sequence[Choice], finding: Finding, burn_seconds: float) -
 
 def _burn(pool: Pool, finding: Finding, seconds: float) -> None:
     """Keeps every worker busy with keys that the host has derived too, for at least two jobs each."""
-    kernel, deadline = Program.from_file(pbkdf2.SOURCE).pbkdf2, None
-    counts, turns = dict.fromkeys(pool.workers, 1024), 0
-    while deadline is None or turns < 2 or monotonic() < deadline:
-        passwords, salt = [os.urandom(16) for _ in range(_DISTINCT_KEYS)], os.urandom(8)
-        inputs, expected = pbkdf2.inputs(passwords, salt), pbkdf2.expected(passwords, salt, _ROUNDS)
-        jobs = []
-        for worker, count in counts.items():
-            arrays = [np.resize(each, (count, 16)) for each in inputs]
-            keys = np.zeros((count, 5), np.uint32)
-            job = pool.submit(
-                kernel,
-                _ROUNDS,
-                *arrays,
-                keys,
-                global_size=count,
-                devices=worker,
-                timeout=_PATIENCE_SECONDS,
-                progress=False,
-            )
-            jobs.append((worker, keys, job))
-        for worker, keys, job in jobs:
-            busy = job.result().shares[worker.index].busy_seconds
-            if wrong := np.count_nonzero((keys != np.resize(expected, keys.shape)).any(axis=1)):
-                finding.problems.append(f"{worker.device} derived {wrong:,} of {len(keys):,} keys wrongly.")
-            finding.keys_checked += len(keys)
-            counts[worker] = min(max(64, round(len(keys) * min(_JOB_SECONDS / max(busy, 1e-6), 16))), _MOST_KEYS)
-        if finding.problems:
-            return
-        deadline, turns = deadline or monotonic() + seconds, turns + 1
+    kernel, counts = Program.from_file(pbkdf2.SOURCE).pbkdf2, dict.fromkeys(pool.workers, _FIRST_KEYS)
+    counts = _derive_keys(pool, kernel, counts, finding)  # It may compile, so it comes before the clock starts.
+    deadline = monotonic() + seconds
+    while not finding.problems:
+        counts = _derive_keys(pool, kernel, counts, finding)
+        if monotonic() >= deadline:
+            break
+
+
+def _derive_keys(pool: Pool, kernel: Kernel, counts: dict[Worker, int], finding: Finding) -> dict[Worker, int]:
+    """Has each worker derive so many, all at once. Gives the counts that would take them `_JOB_SECONDS`."""
+    passwords, salt = [os.urandom(16) for _ in range(_DISTINCT_KEYS)], os.urandom(8)
+    inputs, expected = pbkdf2.inputs(passwords, salt), pbkdf2.expected(passwords, salt, _ROUNDS)
+    jobs, next_counts = [], {}
+    for worker, count in counts.items():
+        keys = np.zeros((count, 5), np.uint32)
+        args = _ROUNDS, *(np.resize(each, (count, 16)) for each in inputs), keys
+        job = pool.submit(kernel, *args, global_size=count, devices=worker, timeout=_PATIENCE_SECONDS, progress=False)
+        jobs.append((worker, keys, job))
+    for worker, keys, job in jobs:
+        busy = job.result().shares[worker.index].busy_seconds
+        if wrong := np.count_nonzero((keys != np.resize(expected, keys.shape)).any(axis=1)):
+            finding.problems.append(f"{worker.device} derived {wrong:,} of {len(keys):,} keys wrongly.")
+        finding.keys_checked += len(keys)
+        growth = _JOB_SECONDS / max(busy, _JOB_SECONDS / _MOST_GROWTH)
+        next_counts[worker] = min(max(round(len(keys) * growth), _FEWEST_KEYS), _MOST_KEYS)
+    return next_counts
 
 
 async def _measure_link(station: Station) -> tuple[float, float]:

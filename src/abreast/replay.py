@@ -32,15 +32,21 @@ class Replay:
         self._path = path
         self.manifest, self._members = bundle.read(path)
 
-    def run(self, pool: Pool) -> list[Comparison]:
-        """Only for a bundle whose chunk has its inputs."""
+    @property
+    def chunk(self) -> bundle.Chunk | None:
+        """None unless there is one with its inputs, which can be run."""
         chunk = self.manifest.chunk
-        assert chunk is not None and chunk.inputs is not None
+        return None if chunk is None or chunk.inputs is None else chunk
+
+    def run(self, pool: Pool) -> list[Comparison]:
+        """One comparison for each recorded output."""
+        if (chunk := self.chunk) is None:
+            return []
         try:
             kernel = self._kernel(chunk)
             call, box = _call(kernel, chunk), Box(chunk.start, chunk.stop)
             arrays = [sparse_bytes(nbytes) for nbytes in chunk.array_bytes]
-            for index, block, data in self._unpack(chunk.inputs, arrays):
+            for index, block, data in self._unpack(chunk.inputs or [], arrays):
                 regions.view(arrays[index], block)[...] = data
             recorded = [(outputs.origin, self._unpack(outputs.pieces, arrays)) for outputs in chunk.outputs]
             limits = (*chunk.global_size, 1, 1)
@@ -52,7 +58,7 @@ class Replay:
         comparisons = []
         for origin, theirs in recorded:
             mine = [(index, block, regions.view(arrays[index], block)) for index, block, _ in theirs]
-            differing = sum(int(np.count_nonzero(a[2] != b[2])) for a, b in zip(mine, theirs, strict=True))
+            differing = sum(int(np.count_nonzero(a != b)) for (*_, a), (*_, b) in zip(mine, theirs, strict=True))
             comparisons.append(Comparison(origin, audit.agree(kernel.signature, call, mine, theirs, True), differing))
         return comparisons
 

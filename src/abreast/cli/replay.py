@@ -22,19 +22,18 @@ def replay(
     from abreast.runtime.discovery import resolve
 
     opened = Replay(bundle)
-    manifest, chunk = opened.manifest, opened.manifest.chunk
+    manifest, chunk = opened.manifest, opened.chunk
     _say(f"Incident ({manifest.kind}): {manifest.message}")
     for each in manifest.devices:
         _say(f"Recorded on {each.id}: {each.name}, {each.driver or each.backend}, {manifest.system.get('os')}")
-    runnable = chunk is not None and chunk.inputs is not None
-    if chunk is None or not runnable:
+    if chunk is None:
         _say("It holds no chunk's inputs, so each device only takes its self-test.")
     else:
         _say(f"Chunk: {chunk.kernel}, work-items {chunk.start} up to {chunk.stop}")
     for device in resolve(flags.device_ids(devices)):
         with abreast.Pool(device.id) as pool:
-            comparisons = opened.run(pool) if runnable else []
-        _say(f"{device.id} ({device.name}) passed its self-test{' and ran the chunk' * runnable}.")
+            comparisons = opened.run(pool)
+        _say(f"{device.id} ({device.name}) passed its self-test{'' if chunk is None else ' and ran the chunk'}.")
         for origin, agrees, differing in comparisons:
             _say(f"  It matches {origin}." if agrees else f"  It differs from {origin} in {plural(differing, 'byte')}.")
 

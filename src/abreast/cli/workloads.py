@@ -22,9 +22,9 @@ class Workload:
     launch: Callable[[int], tuple[tuple[Any, ...], tuple[int, ...]]]  # from rows to the inputs and the global size
     expected: Array
     unit: str
-    units_a_row: int
     peer: str
     peer_speed: float  # units a second
+    units_a_row: int = 1
     tolerance: float = 0
     remark: Callable[[Array], str] | None = None
 
@@ -59,16 +59,14 @@ def black_scholes() -> Workload:
 
     # NumPy is at its fastest on pieces that fit the cache.
     expected, speed = _timed(lambda: np.concatenate([price(*piece) for piece in np.split(data, 512, axis=1)]), count)
-    kernel = Program.from_file(_SOURCE).black_scholes
     return Workload(
-        kernel,
+        Program.from_file(_SOURCE).black_scholes,
         lambda rows: ((rate, volatility, *data[:, :rows]), (rows,)),
         expected,
-        "options",
-        1,
-        "NumPy",
-        speed,
-        1e-3,
+        unit="options",
+        peer="NumPy",
+        peer_speed=speed,
+        tolerance=1e-3,
     )
 
 
@@ -83,9 +81,14 @@ def blur() -> Workload:
         return np.asarray((total + 128) >> 8, np.uint8)
 
     expected, speed = _timed(lambda: np.concatenate([blur_band(top) for top in range(0, side, band)]), side * side)
-    kernel = Program.from_file(_SOURCE).blur
     return Workload(
-        kernel, lambda rows: ((side, image[: rows + 4]), (side, rows)), expected, "pixels", side, "NumPy", speed
+        Program.from_file(_SOURCE).blur,
+        lambda rows: ((side, image[: rows + 4]), (side, rows)),
+        expected,
+        unit="pixels",
+        peer="NumPy",
+        peer_speed=speed,
+        units_a_row=side,
     )
 
 
@@ -104,10 +107,9 @@ def derive_keys() -> Workload:
         Program.from_file(pbkdf2.SOURCE).pbkdf2,
         lambda rows: ((rounds, padded[: 2 * rows], salts[: 2 * rows]), (2 * rows,)),
         np.resize(keys, (count, 10)),
-        "keys",
-        1,
-        "hashlib",
-        speed,
+        unit="keys",
+        peer="hashlib",
+        peer_speed=speed,
         remark=remark,
     )
 

@@ -1,1 +1,1 @@
-"""Kernels that ship with abreast, for its self-test and its demo."""
+"""Kernels that ship with abreast, for its checks, its doctor and its demo."""

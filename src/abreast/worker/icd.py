@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from msgspec import json
 
@@ -45,7 +45,7 @@ _UUID, _PCI_BUS_INFO, _TOPOLOGY_AMD = 0x106A, 0x410F, 0x4037
 
 
 def libraries() -> dict[str, bool]:
-    """The drivers to try, in the loader's order, and whether each is registered or only a guess."""
+    """The drivers to try, in the loader's order: True for one that is registered, False for a guess."""
     names = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
     system = Path(os.environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors")
     if not (chosen := os.environ.get("OCL_ICD_VENDORS")):
@@ -82,11 +82,19 @@ def choose(library: str) -> None:
 
 def position(device: Device) -> tuple[str, int]:
     """The name of the device's platform, and its index there."""
-    return json.decode(device.locator, type=tuple[str, str, int])[1:] if device.locator else ("", 0)
+    return _Locator.of(device)[1:] if device.locator else ("", 0)
 
 
-def library_of(device: Device) -> str:
-    return json.decode(device.locator, type=tuple[str, str, int])[0]
+class _Locator(NamedTuple):
+    """How another process finds a device again."""
+
+    library: str
+    platform: str
+    place: int
+
+    @classmethod
+    def of(cls, device: Device) -> Self:
+        return json.decode(device.locator, type=cls)
 
 
 class Loader:
@@ -148,7 +156,7 @@ def list_devices(library: str, registered: bool) -> list[Device]:
 
 def find(device: Device) -> int:
     """The handle of a device that another process listed."""
-    library, (platform_name, index) = library_of(device), position(device)
+    library, platform_name, index = _Locator.of(device)
     choose(library)
     loader = Loader()
     for platform in loader.platforms():
@@ -182,7 +190,7 @@ def _describe(loader: Loader, handle: int, library: str, platform: str, index: i
         backend="opencl",
         problem=_problem(loader, handle),
         hardware=hardware,
-        locator=json.encode((library, platform, index)).decode(),
+        locator=json.encode(_Locator(library, platform, index)).decode(),
         driver=f"{platform} {_text(loader.info(handle, _DRIVER_VERSION))}",
         numa_node=numa_node(address) if address else None,
     )

@@ -29,7 +29,7 @@ _DYING_MILLISECONDS = 1000
 
 
 @dataclass
-class _Question:
+class _Probe:
     """One driver, being asked."""
 
     backend: Literal["cuda", "opencl"]
@@ -38,7 +38,7 @@ class _Question:
 
     def start(self) -> None:
         self.answer, self.noise = memfd.create("answer"), memfd.create("noise")
-        self.ended, alive = os.pipe()
+        self.ended, alive = os.pipe()  # Only the fork keeps `alive` open, so `ended` hangs up when it dies.
         self.pid = os.fork()
         if not self.pid:
             self._in_child()
@@ -57,7 +57,7 @@ class _Question:
         os._exit(0)
 
     def finish(self, deadline: float, seconds: float) -> list[Device]:
-        watched = select.poll()
+        watched = select.poll()  # With no events named, it reports only hang-ups.
         watched.register(self.ended, 0)
         watched.register(sys.stdout, 0)
         ready = dict(watched.poll(max(deadline - time.monotonic(), 0) * 1000))
@@ -108,14 +108,14 @@ def _numbered(found: list[Device]) -> list[Device]:
 def main(seconds: float, backends: list[str]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the user's program ignores it, exit statuses would be lost.
-    questions = [_Question("cuda", "NVIDIA GPU", _cuda_devices)] if "cuda" in backends else []
+    probes = [_Probe("cuda", "NVIDIA GPU", _cuda_devices)] if "cuda" in backends else []
     if "opencl" in backends:
         for library, registered in icd.libraries().items():
-            questions.append(_Question("opencl", library, partial(icd.list_devices, library, registered)))
+            probes.append(_Probe("opencl", library, partial(icd.list_devices, library, registered)))
     deadline = time.monotonic() + seconds
-    for question in questions:
-        question.start()
-    found = [device for question in questions for device in question.finish(deadline, seconds)]
+    for probe in probes:
+        probe.start()
+    found = [device for probe in probes for device in probe.finish(deadline, seconds)]
     cuda = [device for device in found if device.backend == "cuda"]
     sys.stdout.buffer.write(json.encode(cuda + _numbered([device for device in found if device not in cuda])))
 
