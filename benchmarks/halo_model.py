@@ -36,7 +36,7 @@ def seconds_a_launch(plan, nbytes, gpus, item_seconds, host_seconds, launches=30
     for number in range(launches):
         if residents not in itineraries:
             itineraries[residents] = plan_itinerary(plan, partition, split, dict(enumerate(residents)))
-        legs, afterwards, _ = itineraries[residents]
+        _, legs, afterwards, _ = itineraries[residents]
         residents = afterwards[1], afterwards[0]
         sent = max(sent, landed[-WINDOW_LAUNCHES] if number >= WINDOW_LAUNCHES else 0) + host_seconds
         signals = {}

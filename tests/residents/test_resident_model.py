@@ -1,6 +1,7 @@
-"""Random programs over residents, with workers killed and memory short, against NumPy."""
+"""Random programs over residents, with workers killed, the split shifting and memory short, against NumPy."""
 
 import contextlib
+import functools
 import os
 import random
 import signal
@@ -72,7 +73,9 @@ def run_program(seed, steps, device="cpu"):
         for _ in range(steps):
             chance.shuffle(pairs)
             (x, model_x), (y, model_y) = pairs[:2]
-            action = chance.choices(["launch", "get", "set", "replace", "stop", "kill"], [150, 15, 15, 10, 1, 2])[0]
+            action = chance.choices(
+                ["launch", "get", "set", "replace", "stop", "kill", "shift"], [150, 15, 15, 10, 1, 2, 3]
+            )[0]
             if action == "launch":
                 name = chance.choice(["step", "halo", "mirror", "gather", "count", "tickets", "columns"])
                 keywords = chance.choice([{}, {}, {}, {}, {"max_chunk": 2000}, {"verify": "full"}])
@@ -91,6 +94,11 @@ def run_program(seed, steps, device="cpu"):
                 eventually(job.running)
                 job.stop()
                 assert isinstance(job.exception(), abreast.JobStopped)
+            elif action == "shift":
+                balance = pool._keeper._dispatcher.balance
+                speeds = {worker: chance.uniform(1, 5) for worker in range(len(devices))}
+                if all(worker in balance for worker in speeds):
+                    pool._engine.loop.post(functools.partial(balance._shift_to, speeds))
             elif action == "kill" and (worker := chance.choice(pool.workers)).state == "ready":
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(worker.pid, signal.SIGKILL)

@@ -9,6 +9,7 @@ import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
+from abreast.plan.residency import balance
 from abreast.runtime import vitals
 from abreast.runtime.residents import orders, pipeline, sampler
 from abreast.testing import Faulty
@@ -70,15 +71,25 @@ def test_residents_mix_with_arrays_under_every_strategy(pool, twins, case, place
         assert sum(share.items for share in report.shares) == N
 
 
-def test_only_halo_rows_move(twins):
-    for report in blur(twins, 20)[2:]:
-        assert all(share.items for share in report.shares)
-        assert all(0 < share.bytes_in <= 3 * 4 * SIDE for share in report.shares)
+@pytest.fixture
+def even_split(monkeypatch):
+    """On a busy machine equal workers differ, and a new pool's split would follow them."""
+    monkeypatch.setattr(balance, "_LEAST_LOSS_SECONDS", math.inf)
 
 
-def test_a_worker_between_two_others_exchanges_both_ways_in_one_checked_chunk(pools):
-    for report in blur(pools("cpu", "cpu", "cpu"), 120)[:3]:
-        assert [share.chunks for share in report.shares] == [1, 1, 1] and report.checks == 3
+@pytest.mark.parametrize("workers", [2, 3])
+def test_only_halo_rows_move_and_each_worker_has_one_checked_chunk(device, workers, even_split):
+    with abreast.Pool([device] * workers, cores=[[min(os.sched_getaffinity(0))]] * workers) as pool:
+        reports = blur(pool, 120)
+    for report in reports[2:]:
+        assert [share.chunks for share in report.shares] == [1] * workers and report.checks == workers
+        assert all(0 < share.bytes_in <= 2 * 4 * SIDE for share in report.shares)
+
+
+def test_the_split_shifts_from_a_slow_worker_though_the_other_waits_for_its_halos():
+    core = min(os.sched_getaffinity(0))
+    with abreast.Pool([Faulty("cpu", "slow", factor=20), "cpu"], cores=[[core], [core]]) as pool:
+        eventually(lambda: blur(pool, 50)[-1].shares[0].items < SIDE * SIDE / 3)
 
 
 def test_a_recurring_launch_takes_new_scalars_inputs_and_contents(twins):

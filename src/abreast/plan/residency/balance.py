@@ -1,7 +1,8 @@
 """The workers' fractions of every launch over residents.
 
 All kernels share them, so that what one kernel leaves on a device is what the next needs there. They shift only when
-the time already lost to imbalance exceeds what the move would cost, which bounds the loss from either mistake.
+the time already lost to imbalance exceeds what the move would cost, which bounds the loss from either mistake. That
+must happen twice running, since a worker that was merely held up once would look slow, and might be left out for good.
 """
 
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ class Balance:
         self._splits: dict[tuple[int, ...], Split] = {}
         self._busy: dict[int, float] = {}
         self._done: dict[int, float] = {}
+        self._laggard: int | None = None
 
     def __contains__(self, worker: int) -> bool:
         return worker in self._weights
@@ -37,6 +39,10 @@ class Balance:
             split = self._splits[workers] = tuple((worker, weight / total) for worker, weight in weights.items())
         return split
 
+    def stands(self, split: Split) -> bool:
+        """False for that of a launch that was sent before the latest shift."""
+        return split in self._splits.values()
+
     def observe(self, parts: Mapping[int, tuple[float, float]], resident_bytes: int) -> None:
         """Takes each worker's fraction of one launch, and the seconds that its kernels ran."""
         if parts.keys() != self._busy.keys():
@@ -51,9 +57,17 @@ class Balance:
         loss = slowest - sum(self._done.values()) / sum(speeds.values())
         price = max(_LEAST_LOSS_SECONDS, loss / slowest * resident_bytes / _MOVE_BYTES_A_SECOND)
         if loss > max(price, _LEAST_IMBALANCE * slowest):
-            scale = sum(self._weights[worker] for worker in speeds) / sum(speeds.values())
-            self._weights.update({worker: speed * scale for worker, speed in speeds.items()})
-            self._splits.clear()
+            laggard = max(self._busy, key=self._busy.__getitem__)
+            if laggard == self._laggard:
+                self._shift_to(speeds)
+            else:
+                self._laggard = laggard
             self._busy = {}
         elif slowest > price / _LEAST_IMBALANCE:  # Forgets, so as to notice a device that slows down.
-            self._busy = {}
+            self._busy, self._laggard = {}, None
+
+    def _shift_to(self, speeds: Mapping[int, float]) -> None:
+        scale = sum(self._weights[worker] for worker in speeds) / sum(speeds.values())
+        self._weights.update({worker: speed * scale for worker, speed in speeds.items()})
+        self._splits.clear()
+        self._laggard = None

@@ -47,6 +47,7 @@ class Leg(NamedTuple):
 
 
 class Itinerary(NamedTuple):
+    split: Split
     legs: tuple[Leg, ...]
     afterwards: dict[int, Whereabouts]
     relayed_bytes: int  # from worker to worker
@@ -112,7 +113,7 @@ def plan_itinerary(
             where = with_holder(where, worker, stretches.union(where[worker], writes[worker][array]))
         afterwards[array] = where
     relayed = sum(regions.nbytes(each.region) for leg in legs for each in leg.transfers if each.source != HOST)
-    return Itinerary(legs, afterwards, relayed)
+    return Itinerary(split, legs, afterwards, relayed)
 
 
 def _leg(

@@ -91,7 +91,7 @@ class Dispatcher:
 
     def take_back(self, flight: Flight) -> None:
         """For one that has landed."""
-        if len(flight.itinerary.legs) > 1:
+        if len(flight.itinerary.legs) > 1 and self.balance.stands(flight.itinerary.split):
             self.balance.observe(flight.kernel_times(), self._depot.nbytes)
         if flight.is_reusable:
             flight.vacate()
