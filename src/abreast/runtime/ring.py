@@ -47,7 +47,7 @@ class Ring:
 
     def __init__(self) -> None:
         self._free: dict[int, list[Slot]] = {}  # by size, ascending
-        self._bytes = 0
+        self._bytes, self._most_bytes = 0, _MOST_RING_BYTES
         self.full_slots = 0  # that have ever been made
 
     def take(self, nbytes: int, snug: bool = False) -> Slot:
@@ -73,10 +73,12 @@ class Ring:
 
     def give_back(self, slot: Slot) -> None:
         self._free[slot.nbytes].append(slot)
-        if self._bytes > _MOST_RING_BYTES:
-            self._shrink_to(_MOST_RING_BYTES)
+        if self._bytes > self._most_bytes:
+            self._shrink_to(self._most_bytes)
 
     def clear(self) -> None:
+        """For good: slots that are still out are dropped as they come back."""
+        self._most_bytes = 0
         self._shrink_to(0)
 
     def _shrink_to(self, nbytes: int) -> None:
