@@ -14,7 +14,7 @@ import numpy as np
 from harness import gpu, seconds
 
 import abreast
-from abreast.runtime import checks
+from abreast.runtime import self_test
 
 SOURCE = """
 kernel void scale(float a, global const float *x, global float *y) {
@@ -46,7 +46,7 @@ def on_device(device):
     show("the same, warm cache", seconds(first_result, 3, 0))
     with abreast.Pool(device) as pool:
         station = pool.workers[0].station
-        show("self-test, on a running worker", seconds(lambda: station.loop.call(checks.self_test(station)).result()))
+        show("self-test, on a running worker", seconds(lambda: station.loop.call(self_test.run(station)).result()))
         x, y = np.zeros((2, 1000), np.float32)
         source = SOURCE.replace("a *", f"{time.time()}f * a *")
         for label in "a new kernel, source to result", "the same source again":

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from abreast.report import Incident, Report, Share
     from abreast.resident import Resident
     from abreast.runtime.discovery import devices
-    from abreast.runtime.job import Job
+    from abreast.runtime.future import Job
     from abreast.shared import empty, share, zeros
 
 __all__ = [
@@ -66,7 +66,7 @@ _HOMES = {
     "report": ("Incident", "Report", "Share"),
     "resident": ("Resident",),
     "runtime.discovery": ("devices",),
-    "runtime.job": ("Job",),
+    "runtime.future": ("Job",),
     "shared": ("empty", "share", "zeros"),
 }
 

@@ -22,7 +22,8 @@ from abreast.resident import Resident, native_copy
 from abreast.runtime import discovery
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
-from abreast.runtime.job import Job, JobState, Progress
+from abreast.runtime.future import Job
+from abreast.runtime.job import JobState, Progress
 from abreast.runtime.launcher import Keywords, Launcher, Sizes
 from abreast.runtime.lifetime import Lifetime
 from abreast.runtime.matching import ABSENT, Matcher

@@ -24,7 +24,7 @@ from abreast.cluster.ranges import Held, RangePool
 from abreast.errors import AbreastError, DeviceError
 from abreast.plan.scheduler.speeds import Recent
 from abreast.runtime import discovery
-from abreast.runtime.job import Job
+from abreast.runtime.future import Job
 from abreast.runtime.placement import read_topology
 from abreast.testing import Faulty
 

@@ -1,11 +1,13 @@
 """Carries out what `plan` decides. In the order that a job meets them:
 
 launcher, matching, recipe   check a call, and work out what launches of its shape share
-job, engine, delivery        its state, its life, and how its caller hears of it
+job, engine                  its state, and its life
+future, delivery             how its caller hears of it
 express, shuttle, parking    the short way, for small launches that recur
 crew, trip, merging          one chunk's way through one worker
-checks, opinions, inquest    whether a result counts, and whose fault a failure is
-faults, evidence, bundle     what is said of a fault, and kept of it
+checks, self_test, opinions  whether a result counts
+inquest, faults              whose fault a failure is, and the words for a kernel's
+evidence, bundle             what is kept of an incident
 residents/                   launches on arrays that stay on the devices
 
 And what they all stand on:

@@ -8,7 +8,7 @@ from time import monotonic
 
 from abreast.protocol import Done, Setup
 from abreast.report import Incident, Share, Span
-from abreast.runtime import checks
+from abreast.runtime import self_test
 from abreast.runtime.engine import Engine
 from abreast.runtime.express import Express
 from abreast.runtime.faults import kernel_error
@@ -196,7 +196,7 @@ class LocalCrew:
         offence = f"gave a wrong answer to the check after a chunk of {job.report.kernel}"
         # A stray write can spoil the check too, and the device must not be convicted for it.
         may_stray = recipe.plan.checked and not (process.limits.runs_il and recipe.options.check_bounds)
-        if may_stray and not await checks.self_test(station):
+        if may_stray and not await self_test.run(station):
             process.kill("crash", f"{offence}, though it then passed its self-test")
         else:
             worker.convict(station, offence)

@@ -16,7 +16,8 @@ from abreast.plan.call import Call
 from abreast.plan.events import Verify
 from abreast.report import Report
 from abreast.runtime.engine import Engine
-from abreast.runtime.job import Job, JobState, Progress
+from abreast.runtime.future import Job
+from abreast.runtime.job import JobState, Progress
 from abreast.runtime.lifetime import Lifetime
 from abreast.runtime.recipe import Launchable, Options
 

@@ -10,7 +10,7 @@ from typing import Any
 from abreast.errors import DeviceError
 from abreast.plan import audit, events
 from abreast.report import Incident
-from abreast.runtime import checks
+from abreast.runtime import self_test
 from abreast.runtime.engine import Engine
 from abreast.runtime.evidence import Evidence, Scene
 from abreast.runtime.job import Attempt, Retry
@@ -150,7 +150,7 @@ class Hearing:
         station = trip.station
         if always or monotonic() - station.tested_at > _RETEST_SECONDS:
             with suppress(Lost, Refused):
-                if wrong := await checks.self_test(station):
+                if wrong := await self_test.run(station):
                     worker.convict(station, f"failed its self-test ({wrong}) after a second opinion differed")
             if station.incident is not None:
                 self._engine.claim(self._job, station.incident)

@@ -14,7 +14,7 @@ from typing import Literal
 from abreast.plan import events
 from abreast.protocol import Limits, Setup
 from abreast.report import Incident, IncidentKind
-from abreast.runtime import checks
+from abreast.runtime import checks, self_test
 from abreast.runtime.engine import Engine
 from abreast.runtime.evidence import Evidence
 from abreast.runtime.loop import Promise
@@ -114,7 +114,7 @@ class Worker:
             if problem := process.opened.value:
                 raise _Unfit("crash", f"could not be opened: {'its worker ' * process.ended.done}{problem}")
             station = Station(process, self._copier, self.hosted, self.memory_limit)
-            test = loop.spawn(checks.self_test(station))
+            test = loop.spawn(self_test.run(station))
             if not await loop.within(_START_SECONDS, test):
                 raise _Unfit("hang", f"did not finish its self-test within {_START_SECONDS:.0f} s")
             if wrong := await test:

@@ -6,7 +6,7 @@ from abreast.plan.arrays import HostArray
 from abreast.plan.residency import stretches
 from abreast.plan.residency.itinerary import HOST, on_host
 from abreast.plan.residency.stretches import Stretches
-from abreast.runtime.job import Job
+from abreast.runtime.future import Job
 from abreast.runtime.process import new_number
 
 
