@@ -151,9 +151,16 @@ def _committed(state: State, event: Committed, now: float) -> None:
             job.lane.trials.record(job.team, (job.work.stop - job.work.start) * job.work.unit_items, job.started, now)
     elif job.redo and not job.over:
         _strand_if_hopeless(state, job)
-    # Light jobs are topped up in batches, which is cheaper for everybody.
-    if (state.turns or state.repairs) and not (attempt.light and attempt.worker.light > LIGHT_DEPTH // 2):
+    if (state.turns or state.repairs) and _makes_room(attempt):
         dispatch(state, now)
+
+
+def _makes_room(committed: Attempt) -> bool:
+    """Whether anything may start now that could not when the attempt answered, and has no later answer to wait for."""
+    worker = committed.worker
+    if committed.light:  # These are topped up in batches, which is cheaper for everybody.
+        return worker.light <= LIGHT_DEPTH // 2
+    return worker.heavy + 1 >= worker.traits.depth or not worker.queue or committed.job.work.serial
 
 
 def _tick(state: State, event: Tick, now: float) -> None:

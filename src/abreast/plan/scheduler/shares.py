@@ -31,17 +31,25 @@ class Division(Struct):
     seconds: float  # until all have finished
     everyone: list[Offer]  # also of those that would take part if the rest of the job proved dearer
     unmeasured: list[Worker]
+    usual_rate: float = 0.0  # of everyone together
+    kernel_rate: float = 0.0
+
+    def __post_init__(self) -> None:
+        for offer in self.everyone:
+            self.usual_rate += offer.usual_rate
+            self.kernel_rate += offer.kernel_rate
 
     def share(self, offer: Offer) -> float:
         return offer.rate * (self.seconds - offer.begins)
 
     def usual_fraction(self, offer: Offer) -> float:
         """A low estimate of the worker's part in such a job."""
-        overall = offer.usual_rate / sum(other.usual_rate for other in self.everyone)
+        overall = offer.usual_rate / self.usual_rate
         # While cheap items keep every device waiting for the host, only kernel times tell them apart.
-        computing = offer.kernel_rate / sum(other.kernel_rate for other in self.everyone)
+        fraction = min(overall, max(offer.kernel_rate / self.kernel_rate, overall / 4))
+        if not self.unmeasured:
+            return fraction
         equals = sum(offer.worker.traits.hosted or not other.traits.hosted for other in self.unmeasured)
-        fraction = min(overall, max(computing, overall / 4))
         return fraction / (1 + equals * fraction)
 
 

@@ -33,8 +33,10 @@ def turn_seconds(job: Job, worker: Worker) -> float:
 
 def has_room(job: Job, worker: Worker) -> bool:
     """A second attempt hides the gap after the first. More are only for chunks so short that gaps would remain."""
-    traits = worker.traits
-    return worker.heavy < traits.depth and (len(worker.queue) < 2 or worker.backlog < 1.5 * turn_seconds(job, worker))
+    if worker.heavy >= worker.traits.depth:
+        return False
+    turn = worker.backlog / 1.5
+    return len(worker.queue) < 2 or turn < TURN_SECONDS or turn < turn_seconds(job, worker)
 
 
 def is_early(job: Job, offer: Offer, division: Division) -> bool:
