@@ -8,14 +8,13 @@ import statistics
 import sys
 import time
 from concurrent.futures import wait
-from math import erf
 
 import numpy as np
 
 import abreast
 from abreast.plan import events
 from abreast.plan.scheduler import Scheduler
-from abreast.plan.simulator import Load, Model, Simulation
+from abreast.plan.simulator import Load, Model, Simulation, hump
 from abreast.testing import Faulty
 
 SOURCE = """
@@ -38,11 +37,6 @@ kernel void mandelbrot(int rounds, global uint *out) {
 }
 """
 SIDE = 1024
-
-
-def hump(fraction: float) -> float:
-    """Most of the cost lies in the middle third, as in the rows of the Mandelbrot set."""
-    return 0.03 * fraction + 0.97 * (erf((fraction - 0.5) * 6) / erf(3) + 1) / 2
 
 
 def simulated() -> None:

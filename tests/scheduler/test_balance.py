@@ -1,11 +1,12 @@
 """The scheduler's judgement, on simulated devices. The clock is simulated too, so nothing here depends on timing."""
 
 from dataclasses import replace
-from math import erf
+from itertools import accumulate
 
+import numpy as np
 import pytest
 
-from abreast.plan.simulator import Host, Load, Model, Simulation
+from abreast.plan.simulator import Host, Load, Model, Simulation, hump
 
 GPU = Model()
 TINY = Load(256, 1e-11)
@@ -17,8 +18,18 @@ def lasting(seconds, items=1 << 26, **more):
     return Load(items, seconds / items, **more)
 
 
-def hump(fraction):
-    return 0.03 * fraction + 0.97 * (erf((fraction - 0.5) * 6) / erf(3) + 1) / 2
+def stepped(*costs):
+    """Equal stretches of a job, each of its own cost."""
+    before = [0, *accumulate(costs)]
+    return lambda fraction: np.interp(fraction * len(costs), range(len(before)), before) / before[-1]
+
+
+def unequal(gpus):
+    return [Model(10 ** (-index / (gpus - 1))) for index in range(gpus)]
+
+
+def shared_by(models, seconds, cost):
+    return lasting(seconds * sum(model.speed for model in models), 1 << 28, bytes_in=0, cost=cost)
 
 
 def second_run(models, load, noise=0.03):
@@ -34,8 +45,24 @@ def efficiency(models, outcome):
 @pytest.mark.parametrize("cost", [float, hump])
 @pytest.mark.parametrize("gpus", [2, 4, 8])
 def test_unequal_gpus_finish_together(gpus, cost):
-    models = [Model(10 ** (-index / (gpus - 1))) for index in range(gpus)]
+    models = unequal(gpus)
     assert efficiency(models, second_run(models, lasting(2 * gpus, 1 << 28, cost=cost))) > 0.97
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cost", "least"), [(4, hump, 0.97), (8, hump, 0.96), (4, stepped(60, *[1] * 9), 0.97)]
+)
+def test_a_short_job_is_cut_by_where_its_cost_lay_last_time(gpus, cost, least):
+    simulation = Simulation(models := unequal(gpus))
+    _, *later = (efficiency(models, simulation.run(shared_by(models, 0.3, cost))) for _ in range(6))
+    assert np.mean(later) > least
+
+
+def test_a_job_whose_cost_has_moved_is_not_misled():
+    simulation = Simulation(models := unequal(4))
+    for _ in range(3):
+        simulation.run(shared_by(models, 0.3, hump))
+    assert efficiency(models, simulation.run(shared_by(models, 0.3, stepped(1, 30, *[1] * 6)))) > 0.85
 
 
 @pytest.mark.parametrize("cost", [float, hump])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
-from math import ceil, inf
+from math import ceil, erf, inf
 from random import Random
 
 from abreast.plan import events
@@ -62,6 +62,11 @@ class Load:
     cost: Callable[[float], float] = float
     verify: events.Verify = "sample"
     workers: tuple[int, ...] | None = None
+
+
+def hump(fraction: float) -> float:
+    """A `cost` that lies mostly in the middle third, as in the rows of the Mandelbrot set."""
+    return 0.03 * fraction + 0.97 * (erf((fraction - 0.5) * 6) / erf(3) + 1) / 2
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections import deque
 from math import inf
 
 from abreast.plan.scheduler import sizing, witnesses
+from abreast.plan.scheduler.profiles import Survey
 from abreast.plan.scheduler.shares import Division, Offer, choose_team, divide, make_offer
 from abreast.plan.scheduler.state import UNKNOWN_SECONDS, Job, Lane, Redo, State, Worker
 from abreast.plan.scheduler.teams import Team
@@ -14,6 +15,7 @@ _LIGHT_SECONDS = 1e-3
 _SPLIT_OVERHEADS = 4  # a kernel that takes fewer chunks' overheads than this gains nothing from being split
 _OPEN_LANES = 8  # only so many take turns, since each job that has begun holds memory on the devices
 _SMALL_ITEMS = 1 << 16
+_SURVEYED_SECONDS = 0.01  # a shorter job gains less from a profile than it costs to keep one
 _DETOUR_SECONDS = 2.0  # how much later a failed chunk may finish, for the sake of running on another worker
 
 
@@ -156,6 +158,8 @@ def _start_chunks(state: State, job: Job, now: float) -> bool:
     team = job.team or Team.ALL
     members = [offer for worker, offer in offers.items() if team.has(worker.traits.hosted)] or list(offers.values())
     division = divide(job, members, [worker for worker in able if worker not in offers])
+    if job.next == job.work.start and len(able) > 1 and division.seconds > _SURVEYED_SECONDS:
+        job.survey = Survey(job.work.start, job.work.stop, job.lane.profile)
 
     # Probes go first, so that every worker gets one, and the CPU's before a GPU's can take all that there is.
     for worker in sorted(free, key=lambda worker: (worker in offers, not worker.traits.hosted)):

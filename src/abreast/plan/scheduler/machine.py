@@ -149,6 +149,8 @@ def _committed(state: State, event: Committed, now: float) -> None:
         state.commands.append(Complete(job.id))
         if job.team is not None and job.started is not None:
             job.lane.trials.record(job.team, (job.work.stop - job.work.start) * job.work.unit_items, job.started, now)
+        if job.survey is not None:
+            job.lane.profile = job.survey.profile(job.lane.kind.speeds)
     elif job.redo and not job.over:
         _strand_if_hopeless(state, job)
     if (state.turns or state.repairs) and _makes_room(attempt):
@@ -194,6 +196,9 @@ def _measure(attempt: Attempt, event: Ran | Answered, now: float) -> float:
         items = units * work.unit_items
         bulk = work.chunk_bytes / (work.chunk_bytes + units * work.unit_bytes) if work.chunk_bytes else 0.0
         job.lane.kind.learn(worker.traits, job.number, items, seconds, event.kernel_seconds, bulk)
+        if job.survey is not None:
+            compute = event.kernel_seconds / max(items, job.lane.kind.speeds[worker.traits.device].width)
+            job.survey.add(worker.traits.device, attempt.start, attempt.stop, compute)
         if job.parts and (part := job.parts.get(worker.id)):
             speed = part.speed = part.speed or Speed.of(worker.traits)
             # The later a chunk is, the more of the past it wipes out, so a slowdown shows at once.

@@ -17,6 +17,8 @@ _GROWTH = 8  # times the largest chunk measured
 _SHARE_PARTS = 4  # a chunk is at most this fraction of what its worker has left to do
 _JOB_PARTS = 24  # and of all that it does, since the job's cost may lie in a few of its units
 _ALONE = 0.95  # a worker that does more of a job than this has nobody to keep in step with
+_FORESIGHT = 2  # times as long that the shortest chunk is, where a profile says what it will cost
+_UNTESTED_STRETCH = 2  # the most by which a profile lengthens a chunk, until its worker has answered in this job
 _CPU_HANDICAP = 1000  # how much slower than a GPU a CPU is taken to be, until it is measured
 
 
@@ -66,7 +68,7 @@ def probe_units(job: Job, worker: Worker, able: list[Worker]) -> int:
 
 def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     work, worker, traits = job.work, offer.worker, offer.worker.traits
-    total, left = work.stop - work.start, work.stop - job.next
+    left = work.stop - job.next
     share = division.share(offer)
     part = job.parts.get(worker.id)
     # The first chunks are short: nothing overlaps their upload, and the speed was measured on another job.
@@ -74,13 +76,8 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     fixed = fixed_seconds(job, worker)
 
     units = offer.rate * turn_seconds(job, worker) / ramp
-    if (fraction := division.usual_fraction(offer)) < _ALONE:
-        behind = total * (len(job.lane.jobs) - 1)
-        usual = fraction * min((left + behind) / _SHARE_PARTS, (total + behind) / _JOB_PARTS)
-        slowest = min(offer.rate, offer.usual_rate, _pooled_rate(job, division))
-        balanced = min(share / _SHARE_PARTS, usual)
-        # The tail costs time in proportion to its chunks' size, and the host in proportion to their number.
-        units = min(units, max(balanced, slowest * fixed * max(4, len(division.offers))))
+    if division.usual_fraction(offer) < _ALONE:
+        units = min(units, _balancing_units(job, offer, division))
     if work.unit_bytes and worker.id not in work.direct:
         units = min(units, _overlapping_units(job, traits, share, ramp))
 
@@ -97,6 +94,24 @@ def chunk_units(job: Job, offer: Offer, division: Division) -> int:
     if work.chunk_bytes >= OVERLAP_BYTES:  # each step of growth would move them again
         grown = max(grown, _GROWTH * fixed * offer.rate)
     return max(1, min(ceil(min(units, grown)), job.most[worker.id]))
+
+
+def _balancing_units(job: Job, offer: Offer, division: Division) -> float:
+    """Few enough that the workers of a shared job can still finish together."""
+    work, survey = job.work, job.survey if job.survey and job.survey.guides else None
+    total = work.stop - work.start
+    behind = total * (len(job.lane.jobs) - 1)
+    ahead = survey.effort(job.next, work.stop) if survey else work.stop - job.next
+    most = division.usual_fraction(offer) * min((ahead + behind) / _SHARE_PARTS, (total + behind) / _JOB_PARTS)
+    # The tail costs time in proportion to its chunks' size, and the host in proportion to their number.
+    slowest = min(offer.rate, offer.usual_rate, _pooled_rate(job, division))
+    least = slowest * fixed_seconds(job, offer.worker) * max(4, len(division.offers))
+    if survey:
+        part = job.parts.get(offer.worker.id)
+        stretch = inf if part and part.speed else _UNTESTED_STRETCH
+        most = min(survey.reach(job.next, most), stretch * most)
+        least = min(survey.reach(job.next, _FORESIGHT * least), stretch * least)
+    return max(least, min(most, division.share(offer) / _SHARE_PARTS))
 
 
 def _pooled_rate(job: Job, division: Division) -> float:

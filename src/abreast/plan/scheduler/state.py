@@ -10,6 +10,7 @@ from random import Random
 from msgspec import Struct, field
 
 from abreast.plan.events import Command, Run, Traits, Work
+from abreast.plan.scheduler.profiles import Profile, Survey
 from abreast.plan.scheduler.speeds import Kind, Recent, Speed
 from abreast.plan.scheduler.teams import Team, Trials
 
@@ -70,6 +71,7 @@ class Lane(Struct, eq=False):
     workers: tuple[Worker, ...]
     jobs: OrderedDict[int, Job] = field(default_factory=OrderedDict)  # those with units never handed out
     trials: Trials = field(default_factory=Trials)
+    profile: Profile | None = None  # of the last of them that had a survey
     spent: float = 0.0  # expected seconds of the attempts of its present turn
     listed: bool = False  # whether it is in `State.turns`
 
@@ -103,6 +105,7 @@ class Job(Struct, eq=False):
     parts: dict[int, Part] = {}
     team: Team | None = None  # chosen as its first chunk is cut
     started: float | None = None  # None where its time says nothing about its team
+    survey: Survey | None = None  # where several workers share it, and it is not short
     raced: bool = False  # whether attempts have ever overlapped
     over: bool = False
 
@@ -118,6 +121,13 @@ class Job(Struct, eq=False):
     def cost(self, worker: Worker, units: int) -> float | None:
         speed = self.speed(worker)
         return None if speed is None else speed.cost(units * self.work.unit_items)
+
+    def foretold(self, worker: Worker, start: int, stop: int) -> float:
+        """Seconds that these very units took to compute in the last job, or 0 if that is nothing to go by."""
+        if self.survey is None or not self.survey.guides or (speed := self.speed(worker)) is None:
+            return 0.0
+        items = max((stop - start) * self.work.unit_items, speed.width)
+        return items * self.survey.foretold(worker.traits.device, start, stop)
 
     def setup(self, worker: Worker) -> float:
         """Seconds that the worker would spend on joining in."""
@@ -220,7 +230,7 @@ class State:
         """Like `start`, for a chunk that may not be the job's only one."""
         cost = job.cost(worker, stop - start)
         if cost is not None:
-            cost += job.setup(worker)
+            cost = max(cost, job.foretold(worker, start, stop)) + job.setup(worker)
         job.parts.setdefault(worker.id, Part()).chunks += 1
         return self.start(job, worker, start, stop, cost, now, light)
 
