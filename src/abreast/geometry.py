@@ -1,10 +1,16 @@
 """The shapes that every layer shares: of a launch, of a chunk, and of bytes in an array."""
 
+from collections.abc import Sequence
 from math import prod
 
 from msgspec import Struct
 
 Triple = tuple[int, int, int]
+
+
+def triple(values: Sequence[int], filler: int = 0) -> Triple:
+    x, y, z, *_ = *values, filler, filler, filler
+    return x, y, z
 
 
 class Grid(Struct, frozen=True, array_like=True, gc=False):

@@ -245,11 +245,9 @@ def _random_chunks(plan, rng):
     items = prod(plan.grid.global_size)
     partition = plan.partition(rng.choice([None, 1, rng.randint(1, items)]), None)
     if rng.random() < 0.3:
-        hulls = sum(
-            high - low for f in plan.footprints(partition.box(0, 1)) for low, high in [regions.hull(f.reads + f.writes)]
-        )
+        hulls = sum(each.hull_bytes for each in plan.footprints(partition.box(0, 1)))
         try:
-            partition = plan.partition(None, int(hulls * rng.uniform(0.5, 2)))
+            partition = plan.partition(None, int(hulls * rng.uniform(0.5, 4)))
         except abreast.ArgumentError as error:
             assert "bytes of memory" in str(error)
     start = 0

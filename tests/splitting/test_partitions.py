@@ -1,11 +1,11 @@
 import random
+from itertools import islice
 
 import numpy as np
 import pytest
-from planning import XY, I, plan
+from planning import XY, I, kernel, plan
 
 import abreast
-from abreast.plan import regions
 
 SIDE = 16_384
 LARGE = {"size": (SIDE, SIDE), "w": SIDE, "n": SIDE, "a": SIDE**2, "b": SIDE**2}
@@ -22,7 +22,7 @@ def chunks(partition, most):
 
 
 def hulls(planned, box):
-    return sum(high - low for each in planned.footprints(box) for low, high in [regions.hull(each.reads + each.writes)])
+    return sum(each.hull_bytes for each in planned.footprints(box))
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -84,6 +84,32 @@ def test_a_flat_transpose_is_cut_at_the_ends_of_rows(local):
     assert len(boxes) <= 70 * 4 and max(hulls(planned, box) for box in boxes) <= 30_000
     assert [box.start[0] for box in boxes[1:]] == [box.stop[0] for box in boxes[:-1]]
     assert boxes[-1].stop[0] == 300 * 70
+
+
+@pytest.mark.parametrize(
+    ("body", "size", "w", "n"),
+    [
+        (I + "b[i] = a[(i + w) % n];", SIDE**2, 12_345, SIDE**2),
+        (I + "b[(i + w) % n] = a[i];", SIDE**2, SIDE**2 - 5, SIDE**2),
+        (I + "b[i] = a[(i + w) % n] + get_local_id(0);", SIDE**2, 1024, SIDE**2),
+        (I + "b[i] = a[i < n ? i : i < 2 * n ? i + 2 * n : i - n];", SIDE**2, 0, SIDE**2 // 4 - 3),
+        (XY + "b[y * w + x] = a[(y + 700) % n * w + (x + 5) % w];", (SIDE, SIDE), SIDE, SIDE),
+    ],
+)
+def test_chunks_end_where_an_address_jumps(body, size, w, n):
+    planned, limit = plan(body, **LARGE | {"size": size, "w": w, "n": n}), SIDE**2
+    partition = planned.partition(None, limit)
+    most = partition.most(1 << 40, limit)
+    boxes = list(islice(chunks(partition, lambda: most), 12))
+    assert sum(box.items for box in boxes) == SIDE**2 and max(hulls(planned, box) for box in boxes) <= limit
+
+
+def test_a_rotation_under_a_memory_limit_takes_few_chunks():
+    a, b = np.arange(50_000, dtype=np.int32), np.zeros(50_000, np.int32)
+    with abreast.Pool(["cpu", "cpu"], memory_limit=a.nbytes // 2) as pool:
+        report = pool.run(kernel(I + "b[i] = a[(i + w) % n];"), a, b, a.size, 777, global_size=a.size)
+    np.testing.assert_array_equal(b, np.roll(a, -777))
+    assert sum(share.chunks for share in report.shares) < 1000
 
 
 def test_what_cannot_fit_is_refused_with_the_sizes():

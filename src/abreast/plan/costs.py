@@ -5,7 +5,7 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from abreast.geometry import Block, Box, Triple
+from abreast.geometry import Block, Box, Triple, triple
 from abreast.plan import regions
 from abreast.plan.footprints import Footprint, Pattern
 
@@ -22,11 +22,10 @@ class Cost(NamedTuple):
 class Costs:
     """Prices chunks by making footprints for samples of them."""
 
-    def __init__(self, size: Triple, grain: Triple, patterns: Sequence[Pattern], row: int = 0) -> None:
-        """No chunk passes a multiple of `row` in dimension 0, if that is given."""
-        self.size, self.grain, self.patterns, self.row = size, grain, patterns, row
+    def __init__(self, size: Triple, grain: Triple, patterns: Sequence[Pattern]) -> None:
+        self.size, self.grain, self.patterns = size, grain, patterns
         self.counts = triple([-(-size[d] // grain[d]) for d in range(3)])
-        self._footprints: dict[Box, list[Footprint]] = {}
+        self._samples: dict[Box, tuple[Footprint, ...]] = {}
 
     @cached_property
     def order(self) -> Triple:
@@ -44,44 +43,49 @@ class Costs:
         for d in reversed(self.order):
             shape[d] = max(1, self.counts[d] // share) * self.grain[d]
             share = max(1, share // self.counts[d])
-        small, whole = self._sample(shape, self.middle), self._sample(self.size, self.middle)
+        small = self._sample(shape, self.middle)
         return tuple(
             not pattern.writes and bool(part.reads) and 2 * _effort(part.reads) > _effort(everything.reads)
-            for pattern, part, everything in zip(self.patterns, small, whole, strict=True)
+            for pattern, part, everything in zip(self.patterns, small, self._whole, strict=True)
         )
 
     @cached_property
     def setup_bytes(self) -> int:
-        whole = self._sample(self.size, self.middle)
-        return sum(regions.nbytes(each.reads) for each, once in zip(whole, self.everywhere, strict=True) if once)
-
-    def within_rows(self) -> "list[Costs]":
-        """For each length of row that the kernel folds dimension 0 into, the costs of chunks that keep to one."""
-        rows = {digit.weight for each in self.patterns for digit in each.numbering.digits if digit.dimension == 0}
-        fitting = sorted(row for row in rows if row > self.grain[0] and row % self.grain[0] == 0)
-        return [Costs(self.size, self.grain, self.patterns, row) for row in fitting]
+        return sum(regions.nbytes(each.reads) for each, once in zip(self._whole, self.everywhere, strict=True) if once)
 
     @property
     def middle(self) -> Triple:
         return triple([size // 2 for size in self.size])
 
-    def typical(self, shape: Sequence[int], around: Triple | None = None) -> Cost:
+    def footprints(self, box: Box) -> tuple[Footprint, ...]:
+        return tuple([pattern.footprint(box) for pattern in self.patterns])
+
+    def of(self, box: Box) -> Cost:
+        return self._price(self.footprints(box))
+
+    def typical(self, shape: Sequence[int]) -> Cost:
+        return self._price(self._sample(shape, self.middle))
+
+    def worst(self, shape: Sequence[int]) -> Cost:
+        """The most over the ends, the middle, and the places where the pattern of accesses changes."""
+        costs = [self._price(self._sample(shape, around)) for around in self._landmarks]
+        return Cost(max(cost.moved for cost in costs), max(cost.hulls for cost in costs), costs[0].narrowest)
+
+    def _price(self, footprints: Sequence[Footprint]) -> Cost:
         moved = hulls = 0
         runs: list[int] = []
-        whole = self._sample(self.size, self.middle)
-        for index, footprint in enumerate(self._sample(shape, around or self.middle)):
+        for index, footprint in enumerate(footprints):
             if self.everywhere[index]:
-                footprint = whole[index]
+                footprint = self._whole[index]
             else:
                 moved += regions.nbytes(_moves(footprint))
                 runs += [block.width for block in footprint.reads + footprint.writes if block.axes]
             hulls += footprint.hull_bytes
         return Cost(moved, hulls, min(runs, default=0))
 
-    def worst(self, shape: Sequence[int]) -> Cost:
-        """The most over the ends, the middle, and the places where the pattern of accesses changes."""
-        costs = [self.typical(shape, around) for around in self._landmarks]
-        return Cost(max(cost.moved for cost in costs), max(cost.hulls for cost in costs), costs[0].narrowest)
+    @cached_property
+    def _whole(self) -> tuple[Footprint, ...]:
+        return self._sample(self.size, self.middle)
 
     @cached_property
     def _landmarks(self) -> list[Triple]:
@@ -107,24 +111,19 @@ class Costs:
         effort = sum(_effort(_moves(each)) + _effort(each.writes) / 8 for each in self._sample(shape, self.middle))
         return round(effort * self.size[d] / shape[d])
 
-    def _sample(self, shape: Sequence[int], around: Triple) -> list[Footprint]:
+    def _sample(self, shape: Sequence[int], around: Triple) -> tuple[Footprint, ...]:
         start = [
             max(0, min(around[d] - shape[d] // 2, self.size[d] - shape[d])) // self.grain[d] * self.grain[d]
             for d in range(3)
         ]
-        if shape[0] <= self.row:
-            start[0] -= max(0, start[0] % self.row + shape[0] - self.row)
         box = Box(triple(start), triple([min(start[d] + shape[d], self.size[d]) for d in range(3)]))
-        if (footprints := self._footprints.get(box)) is None:
-            footprints = self._footprints[box] = [pattern.footprint(box) for pattern in self.patterns]
+        if (footprints := self._samples.get(box)) is None:
+            footprints = self._samples[box] = self.footprints(box)
         return footprints
 
 
-def triple(values: Sequence[int]) -> Triple:
-    return values[0], values[1], values[2]
-
-
 def _moves(footprint: Footprint) -> tuple[Block, ...]:
+    """Both ways. Outputs that may keep their old values also go in."""
     kept = () if footprint.certain or regions.covers(footprint.reads, footprint.writes) else footprint.writes
     return footprint.reads + kept + footprint.writes
 

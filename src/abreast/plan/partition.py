@@ -1,14 +1,16 @@
 """Numbers a launch's work as a line of *units*, so that the scheduler can deal in ranges.
 
 A unit is a tile of work-groups. Tiles are numbered along one dimension, then the next; a range of them is a box only
-if it is part of one row, or whole rows of one plane, or whole planes, which is what `fit` sees to.
+if it is part of one row, or whole rows of one plane, or whole planes, which is what `align` sees to.
 """
 
+from bisect import bisect_right
+from itertools import pairwise
 from math import prod
 
 from abreast.errors import ArgumentError
-from abreast.geometry import Box, Triple
-from abreast.plan.costs import Costs, triple
+from abreast.geometry import Box, Triple, triple
+from abreast.plan.costs import Costs
 
 _ENOUGH_UNITS = 64  # to balance devices without cutting the next dimension too
 _ALIGNED_ITEMS = 256  # keeps chunks of a long dimension on whole vectors and cache lines
@@ -16,6 +18,7 @@ _UNIT_ITEMS = 1 << 20
 _UNIT_BYTES = 4 << 20
 _GOOD_RUN_BYTES = 1024
 _ANY_BYTES = 1 << 62
+_TRIAL_CHUNKS = 3
 
 
 class Partition:
@@ -28,14 +31,15 @@ class Partition:
         self._most_units = max(1, self.units if max_items is None else min(self.units, max_items // self.unit_items))
         self.unit_bytes, self.chunk_bytes, self.setup_bytes, self.least = 0.0, 0, 0, 1
         if self.units:
-            self._fit_costs()
+            self._estimate()
 
     def fit(self, start: int, stop: int) -> int:
+        """The furthest stop, up to the one given, that makes a chunk from this start."""
+        return self.align(start, stop)
+
+    def align(self, start: int, stop: int) -> int:
         """The furthest stop, up to the one given, that makes a box from this start."""
         span = 1
-        if row := self._costs.row // self.tile[0]:
-            place = start % self._levels[0][1]
-            stop = min(stop, start + row - place % row, start + self._levels[0][1] - place)
         for _, count in self._levels:
             row = span * count
             if start % row or stop - start < row:
@@ -60,9 +64,9 @@ class Partition:
     def _search(self, moved_bytes: int, hull_bytes: int) -> int:
         whole = self._costs.typical(self._costs.size)
         if whole.moved <= moved_bytes and whole.hulls <= hull_bytes:
-            return self.fit(0, self._most_units) if self._costs.row else self._most_units
+            return self._most_units
         one, units, attempts = self._costs.worst(self.tile), self._most_units, 0
-        while (units := self.fit(0, units)) > 1:
+        while (units := self.align(0, units)) > 1:
             cost, share = self._costs.worst(self._shape(units)), 1.0
             for base, actual, limit in (one.moved, cost.moved, moved_bytes), (one.hulls, cost.hulls, hull_bytes):
                 if actual > limit:
@@ -77,15 +81,45 @@ class Partition:
     def _shape(self, units: int) -> Triple:
         return self.box(0, units).shape
 
-    def _fit_costs(self) -> None:
+    def _estimate(self) -> None:
+        """Draws a line through the costs of two small chunks. The fields are those of `events.Work`."""
         self.setup_bytes = self._costs.setup_bytes
-        few = self.fit(0, max(1, min(self.units // 32, self._most_units // 2)))
-        more = self.fit(0, min(2 * few, self.units))
+        few = self.align(0, max(1, min(self.units // 32, self._most_units // 2)))
+        more = self.align(0, min(2 * few, self.units))
         small, large = self._costs.typical(self._shape(few)), self._costs.typical(self._shape(more))
         self.unit_bytes = max(0, large.moved - small.moved) / (more - few) if more > few else small.moved / few
         self.chunk_bytes = max(0, round(small.moved - few * self.unit_bytes))
         if 0 < small.narrowest < large.narrowest:
             self.least = max(1, min(few * _GOOD_RUN_BYTES // small.narrowest, self.units // 2, self._most_units))
+
+
+class Seamed(Partition):
+    """For addresses that jump, as `(i + shift) % n` does where it wraps, and `i % w * h` at the end of each row.
+
+    Any chunk across such a seam may span a whole array, so each is priced as it is cut, and ends before it would.
+    """
+
+    def __init__(self, costs: Costs, tile: Triple, max_items: int | None, max_bytes: int) -> None:
+        super().__init__(costs, tile, costs.order, max_items)
+        self._max_bytes = max_bytes
+
+    def fit(self, start: int, stop: int) -> int:
+        return self._within(start, stop, self._max_bytes)
+
+    def _search(self, moved_bytes: int, hull_bytes: int) -> int:
+        """The longest of a few chunks in a row, since one may end early, at a seam."""
+        units, stops = super()._search(moved_bytes, _ANY_BYTES), [self.units // 2]
+        while len(stops) <= _TRIAL_CHUNKS and (start := stops[-1]) < self.units:
+            stops.append(self._within(start, min(start + units, self.units), min(hull_bytes, self._max_bytes)))
+        return max(stop - start for start, stop in pairwise(stops))
+
+    def _within(self, start: int, stop: int, max_bytes: int) -> int:
+        def hulls(stop: int) -> int:
+            return self._costs.of(self.box(start, self.align(start, stop))).hulls
+
+        if stop > start + 1 and hulls(stop) > max_bytes:
+            stop = start + 1 + bisect_right(range(start + 2, stop), max_bytes, key=hulls)
+        return self.align(start, stop)
 
 
 def partition(kernel: str, costs: Costs, max_items: int | None, max_bytes: int | None) -> Partition:
@@ -95,19 +129,25 @@ def partition(kernel: str, costs: Costs, max_items: int | None, max_bytes: int |
     plain = Partition(costs, _default_tile(costs, most_items), costs.order, max_items)
     if max_bytes is None or costs.typical(costs.size).hulls <= max_bytes:
         return plain
-    if costs.worst(plain.box(0, plain.fit(0, plain.least)).shape).hulls <= max_bytes:
+    if costs.worst(plain.box(0, plain.fit(0, max(plain.least, min(2, plain.units)))).shape).hulls <= max_bytes:
         return plain
-    # Chunks are parts of this tile: units are slices of it, and are numbered across it first.
-    tile = list(_largest_tile(kernel, costs, max_bytes))
+    if (needed := costs.worst(costs.grain).hulls) > max_bytes:
+        smallest = "the smallest chunk" if prod(costs.counts) > 1 else "this launch, which can't be divided,"
+        raise ArgumentError(f"{kernel}: {smallest} needs {needed:,} bytes of memory, and there are {max_bytes:,}.")
+    unit = plain.tile if costs.worst(plain.tile).hulls <= max_bytes else costs.grain
+    rivals = _tiled(costs, max_items, most_items, max_bytes), Seamed(costs, unit, max_items, max_bytes)
+    return max(rivals, key=lambda each: each.unit_items * each.most(_ANY_BYTES, max_bytes))
+
+
+def _tiled(costs: Costs, max_items: int | None, most_items: int, max_bytes: int) -> Partition:
+    """Chunks are parts of the largest tile that fits: units are slices of it, and are numbered across it first."""
+    tile = list(_largest_tile(costs, max_bytes))
     across = max(reversed(costs.order), key=lambda d: tile[d] > costs.grain[d])
     tile[across] = costs.grain[across]
     for d in reversed(costs.order):
         while prod(tile) > most_items and tile[d] > costs.grain[d]:
             tile[d] = _halved(tile[d], costs.grain[d])
-    tiled = Partition(costs, triple(tile), triple([across, *(d for d in costs.order if d != across)]), max_items)
-    # With `i / width` in an address, a chunk that passes the end of a row may span a whole array.
-    rivals = [Partition(each, costs.grain, (0, 1, 2), max_items) for each in costs.within_rows()]
-    return max([tiled, *rivals], key=lambda each: each.unit_items * each.most(_ANY_BYTES, max_bytes))
+    return Partition(costs, triple(tile), triple([across, *(d for d in costs.order if d != across)]), max_items)
 
 
 def _default_tile(costs: Costs, most_items: int) -> Triple:
@@ -130,10 +170,7 @@ def _is_light(costs: Costs, tile: list[int]) -> bool:
     return costs.typical(costs.size).moved * prod(tile) <= _UNIT_BYTES * prod(costs.size)
 
 
-def _largest_tile(kernel: str, costs: Costs, max_bytes: int) -> Triple:
-    if (needed := costs.worst(costs.grain).hulls) > max_bytes:
-        smallest = "the smallest chunk" if prod(costs.counts) > 1 else "this launch, which can't be divided,"
-        raise ArgumentError(f"{kernel}: {smallest} needs {needed:,} bytes of memory, and there are {max_bytes:,}.")
+def _largest_tile(costs: Costs, max_bytes: int) -> Triple:
     tile = costs.size
     while costs.typical(tile).hulls > max_bytes or costs.worst(tile).hulls > max_bytes:
         halves = [

@@ -7,10 +7,10 @@ from typing import Any
 
 from abreast.compiler.addresses import summarise
 from abreast.compiler.unit import Signature, Unit
-from abreast.geometry import Box, Grid
+from abreast.geometry import Box, Grid, triple
 from abreast.plan import explain, groups
 from abreast.plan.call import Call, View
-from abreast.plan.costs import Costs, triple
+from abreast.plan.costs import Costs
 from abreast.plan.footprints import NOTHING, Footprint
 from abreast.plan.merge import Merge
 from abreast.plan.partition import Partition, partition
@@ -58,7 +58,7 @@ class Plan:
         """One for each array. The box holds whole work-groups, unless the kernel may be cut at any item."""
         if 0 in box.shape:
             return (NOTHING,) * len(self.uses)
-        return tuple([pattern.footprint(box) for pattern in self._costs.patterns])
+        return self._costs.footprints(box)
 
     def partition(self, max_items: int | None = None, max_bytes: int | None = None) -> Partition:
         """Raises `ArgumentError` if the hulls of no chunk fit in `max_bytes`."""
