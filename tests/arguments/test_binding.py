@@ -4,6 +4,7 @@ import array
 import ctypes
 import functools
 import struct
+from collections import namedtuple
 from fractions import Fraction
 
 import numpy as np
@@ -26,6 +27,13 @@ typedef union { struct { double x, y; }; struct { double real, imag; }; } Comple
 """
 PADDED = np.dtype([("tag", "i1"), ("weight", "f4")], align=True)
 PACKED = np.dtype([("tag", "i1"), ("weight", "f4")])
+INNER_SWAPPED = np.dtype(
+    {
+        "names": ["cell", "marks", "inner"],
+        "formats": ["2i4", "3i2", [("im", "f4"), ("re", "f4")]],
+        "offsets": [0, 8, 16],
+    }
+)
 
 
 @functools.cache
@@ -84,6 +92,8 @@ class CudaArray:
         ("Pair", np.array((1, 2), [("re", ">f4"), ("im", ">f4")]), struct.pack("2f", 1, 2)),
         ("Pair", np.array((2, 1), [("im", "f4"), ("re", "f4")]), struct.pack("2f", 1, 2)),
         ("Nested", ((1, 2), (3, 4, 5), 6 + 7j), struct.pack("2i3h2f", 1, 2, 3, 4, 5, 6, 7)),
+        ("Pair", namedtuple("Pair", "im re")(2, 1), struct.pack("2f", 1, 2)),
+        ("Nested", np.array(((1, 2), (3, 4, 5), (7, 6)), INNER_SWAPPED), struct.pack("2i3h2f", 1, 2, 3, 4, 5, 6, 7)),
         ("Either", (7,), struct.pack("i", 7)),
         ("Either", {"f": 7}, struct.pack("f", 7)),
     ],
@@ -102,6 +112,7 @@ def test_values_are_converted(ctype, value, expected):
         ("uint", -1, "0 to 4294967295"),
         ("int", np.uint32(2**31), "2147483647"),
         pytest.param("long", 10**5000, "an integer of", id="huge"),
+        pytest.param("int2", (10**5000, 1, 2), "an integer of", id="huge in a tuple"),
         ("float", 1e39, "3.4028235e+38"),
         pytest.param("double", 10**400, "wider type", id="huge for double"),
         ("float", "1", "one real number"),
@@ -166,6 +177,8 @@ def test_dtypes_that_suit_are_taken(ctype, dtype):
         ("Padded", np.zeros(4, PACKED), "align=True"),
         ("Padded", np.zeros(4, "f4,f4"), "kernel.parameters[0].dtype"),
         ("Pair", np.zeros(4, [("im", "f4"), ("re", "f4")]), "re: float32 at 4"),
+        ("Nested", np.zeros(4, INNER_SWAPPED), "Make the array with dtype="),
+        ("double", np.ndarray, "does not share its memory"),
         ("void", np.zeros(4, object), "Python objects"),
         ("float", [1.0, 2.0], "x is a list, but the kernel takes an array of float. Pass np.array(x, np.float32)"),
         ("float", np.float32(1), "np.array([x], np.float32)"),
@@ -179,6 +192,10 @@ def test_dtypes_that_suit_are_taken(ctype, dtype):
 )
 def test_arrays_that_do_not_suit_are_refused(ctype, given, words):
     assert words in refusal(f"global {ctype} *x", given)
+
+
+def test_triples_are_refused_for_arrays_of_vectors_too():
+    assert "a float3 occupies four" in refusal("global float3 (*x)[2]", np.zeros((4, 2, 3), "f4"))
 
 
 def test_axes_of_length_one_and_broadcast_axes_have_no_order():

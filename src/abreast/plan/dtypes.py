@@ -44,6 +44,11 @@ def is_raw(layout: Layout) -> bool:
     return not layout.fields and layout.count == 1 and layout.element in (None, "i1", "u1")
 
 
+def innermost(layout: Layout) -> Layout:
+    """What an array type, of any depth, is an array of."""
+    return innermost(layout.element) if isinstance(layout.element, Layout) else layout
+
+
 def accepts(layout: Layout, dtype: DType) -> bool:
     """Whether a pointer to `layout` may be given an array of `dtype`, in either byte order."""
     if dtype.hasobject:
@@ -60,10 +65,7 @@ def accepts(layout: Layout, dtype: DType) -> bool:
 @lru_cache(256)
 def same_layout(layout: Layout, dtype: DType) -> bool:
     """Whether a record has the C type's size, and its numbers in the same places. It may name the padding too."""
-    if dtype.itemsize != layout.size or dtype.hasobject:
-        return False
-    offsets = {name: offset for name, offset, _ in layout.fields}
-    if dtype.fields and set(offsets) <= set(dtype.fields) and any(dtype.fields[n][1] != o for n, o in offsets.items()):
+    if dtype.itemsize != layout.size or dtype.hasobject or _is_reordered(layout, dtype):
         return False
     wanted = {(offset, _kind(scalar)) for offset, scalar in members_of(layout)}
     given = {(offset, _kind(scalar)) for offset, scalar in scalars_of(dtype)}
@@ -72,6 +74,14 @@ def same_layout(layout: Layout, dtype: DType) -> bool:
     lacks = any(claims[offset] == 1 for offset, _ in wanted - given)
     clashes = any(claims[byte] for offset, (_, size) in given - wanted for byte in range(offset, offset + size))
     return not lacks and not clashes
+
+
+def _is_reordered(layout: Layout, dtype: DType) -> bool:
+    """Whether a record, or one inside it, has the names of the struct's fields but in other places."""
+    wanted, given = innermost(layout).fields, dtype.base.fields
+    if given is None or any(name not in given for name, _, _ in wanted):
+        return False
+    return any(given[name][1] != offset or _is_reordered(field, given[name][0]) for name, offset, field in wanted)
 
 
 def members_of(layout: Layout, offset: int = 0) -> Iterator[tuple[int, DType]]:
@@ -106,7 +116,7 @@ def mismatch(name: str, index: int, layout: Layout, dtype: DType, written: bool)
         return f"{needed} Pass {name}.astype({spelling})."
     if wanted.names is not None:
         needed = f"{name} is {_describe(dtype)}, but the kernel {verb} {layout.name}, {_describe(wanted)}."
-        if dtype.names is not None and dtype.names == wanted.names:
+        if _names(dtype) == _names(wanted):  # `astype` goes by position
             return f"{needed} Pass {name}.astype({spelling}), or make its dtype with align=True."
         return f"{needed} Make the array with dtype={spelling}, or view it so if its bytes already lie that way."
     needed = f"{name} is {_describe(dtype)}, but the kernel {verb} {layout.name} ({wanted})."
@@ -125,11 +135,15 @@ def mismatch(name: str, index: int, layout: Layout, dtype: DType, written: bool)
     return f"{needed} Pass {fix}" + (f", or declare {declared} *{name}." if declared else ".")
 
 
+def _names(dtype: DType) -> list[object]:
+    return [(name, _names(dtype[name].base)) for name in dtype.names or ()]
+
+
 def _describe(dtype: DType) -> str:
     if dtype.names is None or dtype.fields is None:
         return dtype.name
     fields = []
     for name in dtype.names:
         field, offset = dtype.fields[name][:2]
-        fields.append(f"{name}: {field.base.name}{list(field.shape) or ''} at {offset}")
+        fields.append(f"{name}: {_describe(field.base)}{list(field.shape) or ''} at {offset}")
     return f"a record of {dtype.itemsize} bytes ({', '.join(fields)})"

@@ -21,7 +21,8 @@ class PointerRule:
         self._kernel, self._index, self._written = kernel, index, written
         self._name, self._layout = parameter.name, parameter.layout
         self._is_raw = dtypes.is_raw(self._layout)
-        self._is_triple = isinstance(self._layout.element, str) and self._layout.count == 3
+        inner = dtypes.innermost(self._layout)
+        self._is_triple = isinstance(inner.element, str) and inner.count == 3
         self._accepted: set[dtypes.DType] = set()
         self._usual = None if self._is_triple else parameter.dtype.base
 
@@ -63,18 +64,17 @@ class PointerRule:
             except (TypeError, ValueError, BufferError, NotImplementedError):
                 pass
         has_dlpack = hasattr(value, "__dlpack_device__")
-        on_host = has_dlpack and value.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES
+        try:
+            if has_dlpack and value.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES:
+                return np.from_dlpack(value)
+        except (TypeError, ValueError, BufferError, RuntimeError) as error:
+            raise self._refuse("does not share its memory by DLPack ({1}). Pass a NumPy array.", error) from error
         is_pyopencls = hasattr(value, "context") and type(value).__module__.startswith("pyopencl")
-        if not on_host and (has_dlpack or is_pyopencls or hasattr(value, "__cuda_array_interface__")):
+        if has_dlpack or is_pyopencls or hasattr(value, "__cuda_array_interface__"):
             raise self._refuse(
                 "lives on a device, and abreast takes only arrays in host memory for now. "
                 "Pass a host copy, such as {0}.get() in CuPy and PyOpenCL or {0}.cpu() in PyTorch."
             )
-        if on_host:
-            try:
-                return np.from_dlpack(value)
-            except (TypeError, ValueError, BufferError, RuntimeError) as error:
-                raise self._refuse("does not share its memory by DLPack ({1}). Pass a NumPy array.", error) from error
         wrapped = f"[{self._name}]" if np.isscalar(value) else self._name
         raise self._refuse(
             "is {1}, but the kernel takes an array of {2}. Pass np.array({3}, {4}).",
@@ -95,7 +95,7 @@ class PointerRule:
                 "has shape {1}, but a {2} occupies four numbers. "
                 "Pass an array of shape {3}, or declare a pointer to scalars and use vload3 and vstore3.",
                 shape,
-                self._layout.name,
+                dtypes.innermost(self._layout).name,
                 (*shape[:-1], 4),
             )
 

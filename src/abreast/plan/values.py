@@ -20,17 +20,21 @@ _INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllI
 _REALS = _INTEGERS | {float, np.float16, np.float32, np.float64}
 
 
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to print a very long integer."""
+        return f"an integer of {x.bit_length()} bits" if x.bit_length() > 128 else repr(x)
+
+
 def describe(value: object) -> str:
     """What was given, in a few words."""
     if isinstance(value, np.ndarray | Kept):
         noun = "an array" if isinstance(value, np.ndarray) else "a resident array"
         return f"{noun} of {value.dtype} with shape {value.shape}"
-    if isinstance(value, int) and value.bit_length() > 128:
-        return f"an integer of {value.bit_length()} bits"
     if isinstance(value, list | tuple) and len(value) > 6:
         return f"a {type(value).__name__} of {len(value)} values"
     if value is None or isinstance(value, numbers.Number | np.generic | str | tuple) or type(value).__name__ == "Local":
-        return reprlib.repr(value)
+        return _Brief().repr(value)
     return f"a {type(value).__name__}"
 
 
@@ -91,18 +95,15 @@ def _pack(value: Any, layout: Layout, subject: str) -> bytes:
 def _pack_struct(value: Any, layout: Layout, subject: str) -> bytes:
     fields = layout.fields
     is_union = len(fields) > 1 and not any(offset for _, offset, _ in fields)
-    keys = value.dtype.names if isinstance(value, np.void) else value if isinstance(value, Mapping) else None
+    named = _named(value)
+    if is_union:
+        fields = tuple(field for field in fields if {field[0]} == set(named)) or fields[:1]  # the first, as in C
     names = [name for name, _, _ in fields]
-    if keys and is_union and len(keys) == 1 and set(keys) <= set(names):
-        fields = tuple(field for field in fields if field[0] in keys)
-    elif is_union:
-        fields = fields[:1]  # as in C
-    by_name = keys is not None and set(keys) == {name for name, _, _ in fields}
-    items = [value[name] for name, _, _ in fields] if by_name else _items(value)
+    items = [named[name] for name in names] if set(named) == set(names) else _items(value)
     if items is None or len(items) != len(fields):
         raise ArgumentError(
             f"{subject} is {describe(value)}, but the kernel takes {layout.name}. "
-            f"Pass a tuple or a NumPy record of ({', '.join(name for name, _, _ in fields)})."
+            f"Pass a tuple or a NumPy record of ({', '.join(names)})."
         )
     packed = bytearray(layout.size)
     for item, (name, offset, field) in zip(items, fields, strict=True):
@@ -110,11 +111,20 @@ def _pack_struct(value: Any, layout: Layout, subject: str) -> bytes:
     return bytes(packed)
 
 
+def _named(value: Any) -> Mapping[str, Any]:
+    """The parts of a record, a named tuple or a mapping; none for anything else."""
+    if isinstance(value, np.void):
+        return {name: value[name] for name in value.dtype.names or ()}
+    if isinstance(value, tuple):
+        return dict(zip(getattr(value, "_fields", ()), value, strict=False))
+    return value if isinstance(value, Mapping) else {}
+
+
 def _items(value: Any) -> Sequence[Any] | None:
     if isinstance(value, complex | np.complexfloating):
         return value.real, value.imag
     if isinstance(value, np.void):
-        return [value[name] for name in value.dtype.names or ()]
+        return list(_named(value).values())
     if isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim):
         return value  # type: ignore[return-value]
     return None
