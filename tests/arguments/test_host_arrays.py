@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from abreast.geometry import Block
-from abreast.plan.addressing import Axis, Piece, pieces
+from abreast.plan.addressing import Steps, Sweep, sweeps
 from abreast.plan.arrays import HostArray, address_of
 
 DTYPES = [
@@ -142,7 +142,7 @@ def test_a_block_past_the_end_is_an_error(step, block):
 def test_a_large_ragged_block_takes_few_copies_and_no_memory():
     array = np.zeros((64, 200, 300), ">f4")[:, :150, ::2]
     host, block = HostArray(array), Block(1001, array.nbytes - 2003)
-    assert len(list(pieces(host.order, Piece(block.offset, 0, 0, (Axis(block.width, 1, 0, 1),))))) <= 7
+    assert len(list(sweeps(host.order, Sweep(block.offset, 0, 0, (Steps(block.width, 1, 0, 1),))))) <= 7
     out = np.empty(block.width, np.uint8)
     tracemalloc.start()
     host.read(block, out)

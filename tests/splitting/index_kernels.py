@@ -7,7 +7,7 @@ its accesses. No address or branch depends on a written array, and nothing is un
 import random
 from typing import NamedTuple
 
-SCALARS = ("w", "h", "n", "s", "t")  # a row's length, a count of rows, a count of elements, and two small numbers
+# The scalars are a row's length `w`, a count of rows `h`, a count of elements `n`, and two small numbers, `s` and `t`.
 LARGEST_SCALAR = 1 << 12
 _KINDS = ["u32"] * 10 + ["u8", "u16", "u64", "vec2", "vec3", "vec4", "record", "field"]
 _ATOMICS = ["add", "sub", "smin", "umin", "smax", "umax", "and", "or", "xor", "add64"]

@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+from msgspec import structs
 from planning import XY, I, box, call, ints, kernel, plan
 
 import abreast
@@ -138,17 +139,9 @@ def test_fields_of_a_struct_and_lanes_of_a_vector_are_scalars():
     planner = kernel(
         I + "a[i + big.p] = big.q[0]; b[i + v.y] = 1;", "global int *a, global int *b, Big big, int2 v"
     ).planner
-    base = call(64)
+    base, lanes = call(64), struct.pack("ii", 0, 7)
     first, second = (
-        planner.plan(
-            type(base)(
-                (64,),
-                None,
-                (0,),
-                (*base.values[:2], struct.pack("if76x", 5, q), struct.pack("ii", 0, 7)),
-                base.array_bytes,
-            )
-        )
+        planner.plan(structs.replace(base, values=(*base.values[:2], struct.pack("if76x", 5, q), lanes)))
         for q in (1.0, 2.0)
     )
     assert first is second

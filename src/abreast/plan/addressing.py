@@ -1,7 +1,7 @@
 """Where the bytes that a kernel sees lie in an array's memory.
 
 A kernel sees native elements in C order. A strided or byte-swapped array holds them otherwise, and a block may cut
-through its rows and elements. `pieces` breaks a block into a few parts that are each one strided copy.
+through its rows and elements. `sweeps` breaks a block into a few *sweeps*, each one strided copy.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class Fields(NamedTuple):
 Order = Run | Rows | Fields
 
 
-class Axis(NamedTuple):
+class Steps(NamedTuple):
     """`length` steps, each of so many bytes in the kernel's view, in the array's memory, and in the other buffer."""
 
     length: int
@@ -47,23 +47,23 @@ class Axis(NamedTuple):
     buffer: int
 
 
-class Piece(NamedTuple):
+class Sweep(NamedTuple):
     """Bytes that start at these offsets and repeat along `axes`. The last axis steps by single bytes."""
 
     seen: int
     memory: int
     buffer: int
-    axes: tuple[Axis, ...]
+    axes: tuple[Steps, ...]
 
-    def part(self, axis: int, start: int, *lengths: int) -> "Piece":
+    def part(self, axis: int, start: int, *lengths: int) -> "Sweep":
         """Keeps the steps of one axis from `start` on, folded into one axis for each of `lengths`."""
         _, seen, memory, buffer = self.axes[axis]
         folded, scale = [], 1
         for length in reversed(lengths):
-            folded.append(Axis(length, seen * scale, memory * scale, buffer * scale))
+            folded.append(Steps(length, seen * scale, memory * scale, buffer * scale))
             scale *= length
         axes = (*self.axes[:axis], *reversed(folded), *self.axes[axis + 1 :])
-        return Piece(self.seen + start * seen, self.memory + start * memory, self.buffer + start * buffer, axes)
+        return Sweep(self.seen + start * seen, self.memory + start * memory, self.buffer + start * buffer, axes)
 
 
 def order_of(array: np.ndarray[Any, Any]) -> Order:
@@ -103,56 +103,56 @@ def _element_order(dtype: np.dtype[Any]) -> Order:
     return stretches[0][2] if len(stretches) == 1 else Fields(tuple(stretches))
 
 
-def pieces(order: Order, piece: Piece) -> Iterator[Piece]:
-    """Turns what is still `seen` in a piece's offset and axes into `memory`, cutting it where that takes it."""
+def sweeps(order: Order, sweep: Sweep) -> Iterator[Sweep]:
+    """Turns what is still `seen` in a sweep's offset and axes into `memory`, cutting it where that takes it."""
     if isinstance(order, Run):
-        axes = tuple(Axis(n, 0, memory + seen * order.step, buffer) for n, seen, memory, buffer in piece.axes)
-        yield Piece(0, piece.memory + order.first + piece.seen * order.step, piece.buffer, axes)
+        axes = tuple(Steps(n, 0, memory + seen * order.step, buffer) for n, seen, memory, buffer in sweep.axes)
+        yield Sweep(0, sweep.memory + order.first + sweep.seen * order.step, sweep.buffer, axes)
     elif isinstance(order, Rows):
-        yield from _pieces_of_rows(order, piece)
+        yield from _sweeps_of_rows(order, sweep)
     else:
-        yield from _pieces_of_fields(order, piece)
+        yield from _sweeps_of_fields(order, sweep)
 
 
-def _pieces_of_rows(rows: Rows, piece: Piece) -> Iterator[Piece]:
+def _sweeps_of_rows(rows: Rows, sweep: Sweep) -> Iterator[Sweep]:
     size, stride, inner = rows
-    row, column = divmod(piece.seen, size)
-    *outer, run = piece.axes
+    row, column = divmod(sweep.seen, size)
+    *outer, run = sweep.axes
     for index, (length, seen, memory, buffer) in enumerate(outer):
         if seen % size == 0:
-            outer[index] = Axis(length, 0, memory + seen // size * stride, buffer)
-    piece = Piece(column, piece.memory + row * stride, piece.buffer, (*outer, run))
-    reach = sum((axis.length - 1) * axis.seen for axis in piece.axes)
+            outer[index] = Steps(length, 0, memory + seen // size * stride, buffer)
+    sweep = Sweep(column, sweep.memory + row * stride, sweep.buffer, (*outer, run))
+    reach = sum((axis.length - 1) * axis.seen for axis in sweep.axes)
     if column + reach < size:
-        yield from pieces(inner, piece)
+        yield from sweeps(inner, sweep)
         return
 
-    cut = next(index for index, axis in enumerate(piece.axes) if axis.length > 1 and axis.seen)
-    length, seen = piece.axes[cut][:2]
+    cut = next(index for index, axis in enumerate(sweep.axes) if axis.length > 1 and axis.seen)
+    length, seen = sweep.axes[cut][:2]
     reach -= (length - 1) * seen
     period = size // gcd(size, seen)  # after so many steps the axis is in the same column again
     done = 0
     while done < length:
-        left, column = length - done, (piece.seen + done * seen) % size
+        left, column = length - done, (sweep.seen + done * seen) % size
         # Folding waits for the start of a row, so that rows are copied whole.
         if left >= 2 * period and column < seen:
-            part, taken = piece.part(cut, done, left // period, period), left - left % period
+            part, taken = sweep.part(cut, done, left // period, period), left - left % period
         else:
             taken = min(left, max(1, (size - 1 - column - reach) // seen + 1))
-            part = piece.part(cut, done, taken)
-        yield from _pieces_of_rows(rows, part)
+            part = sweep.part(cut, done, taken)
+        yield from _sweeps_of_rows(rows, part)
         done += taken
 
 
-def _pieces_of_fields(fields: Fields, piece: Piece) -> Iterator[Piece]:
-    last = len(piece.axes) - 1
-    for index, axis in enumerate(piece.axes[:last]):
+def _sweeps_of_fields(fields: Fields, sweep: Sweep) -> Iterator[Sweep]:
+    last = len(sweep.axes) - 1
+    for index, axis in enumerate(sweep.axes[:last]):
         if axis.length > 1 and axis.seen:
             for step in range(axis.length):
-                yield from _pieces_of_fields(fields, piece.part(index, step, 1))
+                yield from _sweeps_of_fields(fields, sweep.part(index, step, 1))
             return
     for start, stop, order in fields.stretches:
-        low, high = max(start, piece.seen), min(stop, piece.seen + piece.axes[last].length)
+        low, high = max(start, sweep.seen), min(stop, sweep.seen + sweep.axes[last].length)
         if low < high:
-            part = piece.part(last, low - piece.seen, high - low)
-            yield from pieces(order, part._replace(seen=low - start, memory=part.memory + start))
+            part = sweep.part(last, low - sweep.seen, high - low)
+            yield from sweeps(order, part._replace(seen=low - start, memory=part.memory + start))

@@ -47,7 +47,7 @@ class Binder:
         self._signature, self._written = signature, frozenset(written)
         self._converters = [self._converter(index, each) for index, each in enumerate(signature.parameters)]
         self._pointers = [i for i, each in enumerate(signature.parameters) if each.space in ("global", "constant")]
-        self._rivals = [
+        self._rivals = [  # the pairs whose overlap would matter
             (first, second)
             for first in self._pointers
             for second in self._pointers
@@ -74,7 +74,7 @@ class Binder:
             sizes = check_sizes(self._signature.name, global_size, local_size, global_offset)
         values: list[Any] = list(map(call, self._converters, args))
 
-        shared = []
+        shared = []  # Every launch comes through here, so the cheap tests go first.
         for first, second in self._rivals:
             one, other = values[first], values[second]
             if (

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from abreast.geometry import Block
-from abreast.plan.addressing import Axis, Order, Piece, Run, order_of, pieces
+from abreast.plan.addressing import Order, Run, Steps, Sweep, order_of, sweeps
 
 Array = NDArray[Any]
 Bytes = NDArray[np.uint8]
@@ -133,10 +133,10 @@ class HostArray:
             raise ValueError(f"{block} lies outside an array of {self.nbytes} bytes")
         other = HostArray(buffer)
         steps = zip((*block.axes, (block.width, 1)), (*buffer.strides[:-1], 1), strict=True)
-        axes = tuple(Axis(length, seen, 0, stride) for (length, seen), stride in steps)
-        whole = Piece(block.offset, self._origin - self.low, address_of(buffer) - other.low, axes)
-        for piece in pieces(self.order, whole):
-            yield from _unrolled(*_views(piece, self.memory, other.memory))
+        axes = tuple(Steps(length, seen, 0, stride) for (length, seen), stride in steps)
+        whole = Sweep(block.offset, self._origin - self.low, address_of(buffer) - other.low, axes)
+        for sweep in sweeps(self.order, whole):
+            yield from _unrolled(*_views(sweep, self.memory, other.memory))
 
 
 def _word_for(width: int) -> np.dtype[Any]:
@@ -147,10 +147,10 @@ def _word_for(width: int) -> np.dtype[Any]:
     return _WORDS[word if width == 3 * word and width < 16 else width]
 
 
-def _views(piece: Piece, memory: Bytes, buffer: Bytes) -> tuple[Array, Array]:
-    """Views a piece on both sides, in the widest words that fit."""
-    *outer, (width, _, step, _) = piece.axes
-    start, mine, other = piece.memory, _WORDS[1], _WORDS[1]
+def _views(sweep: Sweep, memory: Bytes, buffer: Bytes) -> tuple[Array, Array]:
+    """Views a sweep on both sides, in the widest words that fit."""
+    *outer, (width, _, step, _) = sweep.axes
+    start, mine, other = sweep.memory, _WORDS[1], _WORDS[1]
     if step == 1:
         mine = other = _word_for(width)
     elif step == -1 and width in _SWAPPED_WORDS:
@@ -160,7 +160,7 @@ def _views(piece: Piece, memory: Bytes, buffer: Bytes) -> tuple[Array, Array]:
     shape = [*(axis.length for axis in outer), width // size]
     return (
         np.ndarray(shape, mine, memory, start, [*(axis.memory for axis in outer), step * size]),
-        np.ndarray(shape, other, buffer, piece.buffer, [*(axis.buffer for axis in outer), size]),
+        np.ndarray(shape, other, buffer, sweep.buffer, [*(axis.buffer for axis in outer), size]),
     )
 
 

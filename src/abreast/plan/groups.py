@@ -70,12 +70,9 @@ def _free(sizes: Triple) -> Triple:
 
 
 def _check_local_memory(signature: Signature, call: Call) -> None:
-    given = {
-        parameter.name: value
-        for parameter, value in zip(signature.parameters, call.values, strict=True)
-        if isinstance(value, int)
-    }
-    if (total := signature.local_bytes + sum(given.values())) > MAX_LOCAL_BYTES:
+    if (total := signature.local_bytes + call.local_bytes) > MAX_LOCAL_BYTES:
+        values = zip(signature.parameters, call.values, strict=True)
+        given = {parameter.name: value for parameter, value in values if isinstance(value, int)}
         raise ArgumentError(
             f"{signature.name}: a work-group would have {total:,} bytes of local memory, and the limit is "
             f"{MAX_LOCAL_BYTES:,}. Pass a smaller Local for {max(given, key=given.__getitem__)}."

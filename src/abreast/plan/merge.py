@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from math import gcd
 
 import numpy as np
-from numpy.typing import NDArray
 
-Bytes = NDArray[np.uint8]
+from abreast.plan.arrays import Bytes
 
 # Atomics that commute with each other share a name here.
 OPERATIONS = {"add": "add", "sub": "add", "inc": "add", "dec": "add"} | {

@@ -23,8 +23,10 @@ def find_overlap(reads: Sequence[Piece], writes: Sequence[Piece]) -> tuple[Piece
             return write, write
     solver = _Solver()
     extents = {piece: _clipped_extent(piece) for piece in (*writes, *reads)}
-    shapes = {write[:5] for write in writes}
-    for write, other in (*combinations(writes, 2), *product(writes, [r for r in reads if r[:5] not in shapes])):
+    # A read of the very bytes that a write has is covered by what is proved of that write.
+    written = {(write.offset, write.outline) for write in writes}
+    others = [read for read in reads if (read.offset, read.outline) not in written]
+    for write, other in (*combinations(writes, 2), *product(writes, others)):
         (low, high), (other_low, other_high) = extents[write], extents[other]
         if low < other_high and other_low < high and solver.may_meet(write, other):
             return write, other

@@ -4,7 +4,7 @@ A kernel that computes `i / w` and `i % w` is not affine in `i`, but it is in th
 array has its own way to write ids in mixed radix, and a chunk is a few boxes of digits.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -35,6 +35,11 @@ class Piece(NamedTuple):
     high: int
     exact: bool  # whether every byte is surely touched
     site: int
+
+    @property
+    def outline(self) -> Hashable:
+        """Which bytes each work-item touches, counted from `offset`."""
+        return self.width, self.inner, self.strides, self.domain
 
     def block(self, digits: Sequence[Span]) -> Block | None:
         """What the work-items in a box of digits touch, not yet clipped."""

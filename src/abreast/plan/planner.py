@@ -8,7 +8,7 @@ from typing import Any
 from abreast.compiler.addresses import summarise
 from abreast.compiler.unit import Signature, Unit
 from abreast.geometry import Box, Grid, triple
-from abreast.plan import explain, groups
+from abreast.plan import explain, groups, overruns
 from abreast.plan.call import Call, View
 from abreast.plan.costs import Costs
 from abreast.plan.footprints import NOTHING, Footprint
@@ -68,11 +68,8 @@ class Plan:
         return found
 
     def as_dict(self) -> dict[str, Any]:
-        """What `str` says, as JSON data."""
+        """What printing it says, as JSON data."""
         return explain.as_dict(self)
-
-    def __str__(self) -> str:
-        return explain.as_text(self)
 
     def __repr__(self) -> str:
         return explain.as_text(self)
@@ -118,11 +115,11 @@ class Planner:
         try:
             traces = self._trace(Tracer(call, grid, grain, check_bounds), sharers)
         except Overrun as overrun:
-            raise explain.refusal(self.signature, call, overrun) from None
+            raise overruns.refusal(self.signature, call, overrun) from None
         arrays = range(len(call.array_bytes))
         verdicts = [judge(traces[array]) for array in arrays]
         strategy = min((verdict.strategy for verdict in verdicts), key=_WORST_FIRST.index, default=_WORST_FIRST[-1])
-        if strategy == "single":
+        if strategy == "single":  # The whole launch is one chunk, so nothing is merged.
             verdicts = [
                 judge(traces[array], alone=True) if verdicts[array].merge else verdicts[array] for array in arrays
             ]
@@ -141,6 +138,7 @@ class Planner:
         # Written arrays go first: they need exact results, and the others may leave rough ones behind.
         for array in sorted(sharers, key=lambda array: self.written.isdisjoint(sharers[array])):
             parameters = frozenset(sharers[array])
+            # Pointers into one array compare rightly wherever it lies, so only the others need anchors.
             anchors = [each for compared, group in self._anchors.items() if compared - parameters for each in group]
             accesses = [each for each in (*self._accesses, *anchors) if each.site.parameters & parameters]
             traces[array] = tracer.trace(accesses, parameters)

@@ -27,7 +27,7 @@ class PointerRule:
         self._usual = None if self._is_triple else parameter.dtype.base
 
     def take(self, value: Any) -> HostArray | Kept | None:
-        if type(value) is np.ndarray and value.dtype is self._usual:
+        if type(value) is np.ndarray and value.dtype is self._usual:  # Most launches need no other test.
             flags = value.flags
             if flags.c_contiguous and (not self._written or flags.writeable):
                 return HostArray(value)

@@ -22,7 +22,7 @@ def joined(pieces: Sequence[Piece]) -> list[Piece]:
         pieces = _by(pieces, lambda piece: (piece.inner, piece.strides, piece.domain), _join_runs)
         for index in range(len(pieces[0].domain)):
             pieces = _join_domains(pieces, index)
-    return _by(pieces, lambda piece: piece[1:5], _join_progression) if len(pieces) > 2 else pieces
+    return _by(pieces, lambda piece: piece.outline, _join_progression) if len(pieces) > 2 else pieces
 
 
 def fused(digits: list[Digit], groups: list[list[Piece]]) -> tuple[list[Digit], list[list[Piece]]]:
@@ -71,6 +71,7 @@ def covered(reads: Sequence[Piece]) -> list[Piece]:
 def _by(
     pieces: list[Piece], key: Callable[[Piece], Hashable], join: Callable[[list[Piece]], Iterator[Piece]]
 ) -> list[Piece]:
+    """Joins within each group of pieces that have one key, and are all exact or all not."""
     groups = defaultdict(list)
     for piece in pieces:
         groups[key(piece), piece.exact].append(piece)
@@ -78,6 +79,7 @@ def _by(
 
 
 def _both(first: Piece, second: Piece) -> Piece:
+    """The first, with limits that hold the second too."""
     return first._replace(low=min(first.low, second.low), high=max(first.high, second.high))
 
 
@@ -106,7 +108,10 @@ def _join_domains(pieces: list[Piece], index: int) -> list[Piece]:
                 current = piece
         yield current
 
-    return _by(pieces, lambda piece: (piece[:4], piece.domain[:index], piece.domain[index + 1 :]), join)
+    def all_else(piece: Piece) -> Hashable:
+        return piece.offset, piece.width, piece.inner, piece.strides, piece.domain[:index], piece.domain[index + 1 :]
+
+    return _by(pieces, all_else, join)
 
 
 def _join_progression(group: list[Piece]) -> Iterator[Piece]:

@@ -37,7 +37,7 @@ def judge(trace: Trace, alone: bool = False) -> Verdict:
     numbering, wide_reads = Numbering(digits), simplify.widened(reads, trace.origin)
     if not writes:
         return Verdict("split", Pattern(numbering, simplify.covered(wide_reads), ()))
-    overlap: tuple[Piece, Piece] | None = writes[0], writes[-1]
+    overlap: tuple[Piece, Piece] | None = writes[0], writes[-1]  # taken to meet, unless there are few enough to try
     if len(reads) + len(writes) <= _MOST_PIECES:
         wide, narrow = (wide_reads, simplify.widened(writes, trace.origin)), (reads, writes)
         for pieces in [narrow] if wide == narrow else [wide, narrow]:

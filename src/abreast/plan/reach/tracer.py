@@ -93,7 +93,7 @@ class Tracer:
         for access in accesses:
             with suppress(Exhausted):
                 evaluator.domains(access.guard)
-        twins = defaultdict(list)
+        twins = defaultdict(list)  # The load and the store of `a[i] += x` are worked out once.
         for access in accesses:
             site = access.site
             twins[access.address, access.guard, access.size, site.padded, site.parameters].append(access)
@@ -153,7 +153,7 @@ class Tracer:
             return True
         suspects = [box for box in domain.boxes() if not box.within(offset, 0, last)]
         for box in suspects if refuse else ():
-            if box.exact and box.is_box() and not box.is_vague(offset.terms) and not access.site.padded:
+            if _is_sure(case, box):
                 least, greatest = box.interval(offset.terms, offset.constant)
                 item = list(self._grid.global_offset)
                 for variable, span in box.bounds.items():
@@ -173,8 +173,7 @@ class Tracer:
             low, high = max(least, 0), min(greatest + access.size, view.nbytes)
             if low >= high:
                 continue
-            exact = box.exact and box.is_box() and not box.is_vague(offset.terms) and not access.site.padded
-            exact = exact and (low, high) == (least, greatest + access.size)
+            exact = _is_sure(case, box) and (low, high) == (least, greatest + access.size)
             box, form = (box, offset) if exact else _tightened(box, offset)
             start, axes = view.offset + form.constant, []
             for variable, coefficient in form.terms.items():
@@ -193,6 +192,11 @@ class Tracer:
                 exact,
                 access.site.index,
             ).with_runs(access.size, sorted(axes))
+
+
+def _is_sure(case: _Case, box: Domain) -> bool:
+    """Whether the access touches every byte that its offset has in this part of its domain."""
+    return box.exact and box.is_box() and not box.is_vague(case.offset.terms) and not case.access.site.padded
 
 
 def _tightened(domain: Domain, form: Form) -> tuple[Domain, Form]:

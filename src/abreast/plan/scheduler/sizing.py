@@ -37,8 +37,9 @@ def has_room(job: Job, worker: Worker) -> bool:
     """A second attempt hides the gap after the first. More are only for chunks so short that gaps would remain."""
     if worker.heavy >= worker.traits.depth:
         return False
-    turn = worker.backlog / 1.5
-    return len(worker.queue) < 2 or turn < TURN_SECONDS or turn < turn_seconds(job, worker)
+    seconds = worker.backlog / 1.5
+    # No turn is under `TURN_SECONDS`, which is quicker to test.
+    return len(worker.queue) < 2 or seconds < TURN_SECONDS or seconds < turn_seconds(job, worker)
 
 
 def is_early(job: Job, offer: Offer, division: Division) -> bool:
