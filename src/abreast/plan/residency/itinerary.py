@@ -197,7 +197,7 @@ def _coarse(region: Sequence[Block]) -> Region:
 
 def _align(partition: Partition, unit: int) -> int:
     """The nearest cut at or below a unit that leaves whole rows before it."""
-    return partition.fit(0, unit) if unit > 0 else 0
+    return partition.align(0, unit) if unit > 0 else 0
 
 
 def _boxes(partition: Partition, start: int, stop: int, most: int) -> Iterator[Range]:
