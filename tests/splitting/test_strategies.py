@@ -197,3 +197,9 @@ def test_a_plan_explains_itself():
     facts = json.loads(json.dumps(planned.as_dict()))
     assert facts["arrays"][0]["reads"] == [{"offset": 25600, "width": 25600, "axes": []}]
     assert facts["arrays"][1]["merge"] == {"operation": "add", "width": 4}
+
+
+def test_reaching_one_array_from_another_is_caught(pools):
+    stray = abreast.Program("kernel void k(global int *a, global int *b) { a[b - a + get_global_id(0)] = 7; }").k
+    with pytest.raises(abreast.KernelError, match="out of bounds"):
+        pools("cpu").run(stray, np.zeros(8, np.int32), np.zeros(8, np.int32), global_size=8)

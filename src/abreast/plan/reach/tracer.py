@@ -129,7 +129,7 @@ class Tracer:
         for domain, form in results:
             form = form.reduced(64)
             bases = [variable for variable in form.terms if variable.base is not None]
-            if len(bases) == 1 and form.terms[bases[0]] == 1:
+            if len(bases) == 1 and form.terms[bases[0]] == 1 and _may_start_at(access, bases[0].base):
                 if (parameter := bases[0].base) in parameters:
                     offset = form - Form({bases[0]: 1})
                     if domain.within(offset, -(1 << 63), (1 << 63) - 1):
@@ -228,3 +228,8 @@ def _is_streamed(case: _Case) -> bool:
     adjacent = all(v.digit and offset.terms.get(v) == access.size * v.digit.weight for v in row)
     once = all(variable in offset.terms for variable in domain.bounds if variable.digit)
     return domain.exact and adjacent and once and all(variable.digit for variable in offset.terms)
+
+
+def _may_start_at(access: Access, base: int | None) -> bool:
+    """Not so for `b` in `a[b - a]`, which is an access of `a`, and has to be checked as one."""
+    return base is None or base < 0 or base in access.site.parameters
