@@ -1,6 +1,7 @@
 """What running items in lanes could get wrong."""
 
 import mmap
+import re
 
 import direct
 import fuzz
@@ -153,6 +154,49 @@ def test_consecutive_items_share_one_access(index):
     assert "store <16 x i32>" in code
     assert "gather" not in code
     assert "scatter" not in code
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("element", ["uchar", "ushort", "int2"])
+def test_idle_lanes_read_nothing_outside_the_array(element, at_end):
+    dtype, count = {"uchar": (np.uint8, 1), "ushort": (np.uint16, 1), "int2": (I32, 2)}[element]
+    body = f"if (i >= 7 && i < 7 + n && i % 3) y[i] = x[i - 7]{'.y' * (count > 1)};"
+    kernel = in_lanes(body, f"global {element} *x, global int *y, int n")
+    for n in range(1, 50):
+        x, y = fuzz.fenced(at_end)(n * count, dtype), np.zeros(64, I32)
+        x[:] = np.arange(x.size) + 1
+        direct.run(kernel, x, y, I32(n), global_size=64)
+        assert y.tolist() == [(i - 6) * count if 7 <= i < 7 + n and i % 3 else 0 for i in range(64)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (int j = 0; j < n; j++) sum += x[i * n + j];",
+        "for (int j = 0; j < n; j++) sum += x[(39 - i) * n + j];",
+        "for (int j = 0; j < n; j++) sum += x[(i << (n & 3)) + j];",
+        "for (int j = 0; j < n; j++) sum += x[i * i / 8 + j];",
+        "int j = i * n; while (x[j] & 1) j++; sum = x[j + 1];",
+        "int j = i * n; if (x[i] & 1) { j += 2; y[i + 40] = 1; } sum = x[j];",
+        "sum = x[(i & 3) * (i & 7) * n] + x[n << (i & 3)];",
+    ],
+)
+def test_items_that_walk_their_own_rows(body):
+    kernel = in_lanes(f"int sum = 0; {body} y[i] = sum;", "global int *x, global int *y, int n")
+    x, outputs = np.random.default_rng(0).integers(99, size=400, dtype=I32), np.zeros((2, 80), I32)
+    for width, y in zip((1, 16), outputs, strict=True):
+        direct.run(direct.with_width(kernel, width), x, y, I32(7), global_size=40)
+    assert outputs[0].tolist() == outputs[1].tolist()
+
+
+@pytest.mark.parametrize("index", ["i & (n - 1)", "(n - 1) & i", "i ^ n", "n | i"])
+def test_an_index_that_is_usually_consecutive_gets_one_access(index):
+    kernel = in_lanes(f"x[{index}] = {index};", "global int *x, int n")
+    for n in (2, 32):
+        x, written = np.full(64, -1, I32), eval(index, {"i": np.arange(64), "n": n})
+        direct.run(kernel, x, I32(n), global_size=64)
+        assert x.tolist() == [place if place in written else -1 for place in range(64)]
+    assert re.search(r"store <16 x i32> .*, align 4$", direct.backend().listings(kernel)["kernel.ll"], re.MULTILINE)
 
 
 def test_lanes_lie_along_a_dimension_that_has_room():

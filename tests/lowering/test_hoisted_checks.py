@@ -49,7 +49,8 @@ def load(cpu, body, hoists, monkeypatch, tmp_path):
     variant = Variant(tuple(site.index for site in sites.find(ir.parse(unit.ir).functions["@k"])))
     lower = lowering.lower
     with monkeypatch.context() as patch:
-        patch.setattr(lowering, "lower", lambda *given: lower(*given[:3], replace(given[3], hoists_checks=hoists)))
+        as_on_a_gpu = {"hoists_checks": hoists, "predicts_branches": False}
+        patch.setattr(lowering, "lower", lambda *given: lower(*given[:3], replace(given[3], **as_on_a_gpu)))
         return cpu.load(unit, "k", variant)
 
 

@@ -27,6 +27,8 @@ LOCAL_MEMORY_BYTES = 4 << 20
 _STREAMED_BYTES = 16 << 20  # an output of this size would only push everything else out of the cache
 _MOST_REMEMBERED_GRIDS = 64
 
+Circumstances = tuple[Grid, tuple[int, ...], tuple[int, ...]]  # what `gang.choose` takes of a launch
+
 
 class Built(NamedTuple):
     """A kernel's machine code for one shape of gang."""
@@ -43,32 +45,36 @@ class Kernel:
     arrays: list[int]
     tail: struct.Struct
     builds: dict[Gang, Built] = field(default_factory=dict)
-    chosen: dict[tuple[Grid, tuple[int, ...]], Built] = field(default_factory=dict)
+    chosen: dict[Circumstances, Built] = field(default_factory=dict)
 
 
 def open_device(device: Device, cores: tuple[int, ...]) -> "Cpu":
     return Cpu(len(cores or os.sched_getaffinity(0)))
 
 
-def _far(kernel: Kernel, step: Launch) -> tuple[int, ...]:
+def _circumstances(kernel: Kernel, step: Launch) -> Circumstances:
     far: tuple[int, ...] = ()
+    from_start: tuple[int, ...] = ()
     for index in kernel.arrays:
-        if type(pointer := step.arguments[index]) is Pointer and pointer.high - pointer.low > NEAR_BYTES:
-            far += (index,)
-    return far
+        if type(pointer := step.arguments[index]) is Pointer:
+            if pointer.high - pointer.low > NEAR_BYTES:
+                far += (index,)
+            if not pointer.low and index in kernel.item.gathered:
+                from_start += (index,)
+    return step.grid, far, from_start
 
 
 def _tail(kernel: Kernel, step: Launch, local_bytes: int) -> bytes:
     """What `host.driver` expects after the frame."""
-    lows, streaming = [], -1
+    windows, streaming = list[int](), -1
     for index in kernel.arrays:
         if type(pointer := step.arguments[index]) is Pointer:
-            lows.append(pointer.low)
+            windows += pointer.low, pointer.high
             if pointer.written and pointer.high - pointer.low >= _STREAMED_BYTES:
                 streaming = LINE_BYTES - 1
         else:
-            lows.append(0)
-    return kernel.tail.pack(local_bytes, streaming, *lows)
+            windows += 0, 0
+    return kernel.tail.pack(local_bytes, streaming, *windows)
 
 
 @contextmanager
@@ -117,7 +123,7 @@ class Cpu(Backend[int, Kernel, None, float]):
         with _refusing():
             item = build.item(unit, name, variant)
         arrays = gang.arrays(item.convention)
-        return Kernel(item, Packer(item.convention), arrays, struct.Struct(f"={2 + len(arrays)}q"))
+        return Kernel(item, Packer(item.convention), arrays, struct.Struct(f"={2 + 2 * len(arrays)}q"))
 
     def unload(self, kernel: Kernel) -> None:
         kernel.builds.clear()
@@ -137,10 +143,10 @@ class Cpu(Backend[int, Kernel, None, float]):
 
     def prepare(self, kernel: Kernel, step: Launch) -> bool:
         """Makes the code for this launch's shape of gang."""
-        far = _far(kernel, step)
-        if (step.grid, far) in kernel.chosen:
+        key = _circumstances(kernel, step)
+        if key in kernel.chosen:
             return False
-        shape = gang.choose(kernel.item, step.grid, far)
+        shape = gang.choose(kernel.item, *key)
         if is_new := shape not in kernel.builds:
             with _refusing():
                 code = build.code(kernel.item, shape)
@@ -148,12 +154,12 @@ class Cpu(Backend[int, Kernel, None, float]):
             kernel.builds[shape] = Built(code, library, library.address(gang.ENTRY))
         if len(kernel.chosen) >= _MOST_REMEMBERED_GRIDS:
             kernel.chosen.clear()
-        kernel.chosen[step.grid, far] = kernel.builds[shape]
+        kernel.chosen[key] = kernel.builds[shape]
         return is_new
 
     def launch(self, stream: None, kernel: Kernel, step: Launch, memories: Mapping[int, int]) -> Findings | None:
         grid, box, convention, team = step.grid, step.box, kernel.item.convention, self._team
-        key = grid, _far(kernel, step)
+        key = _circumstances(kernel, step)
         if (built := kernel.chosen.get(key)) is None:
             self.prepare(kernel, step)
             built = kernel.chosen[key]

@@ -21,10 +21,12 @@ _LONGEST_SPLIT = 16  # getelementptrs that a check adds up again, or a long chai
 
 
 class Guards:
-    def __init__(self, editor: Editor, number: Callable[[Fault], int], found: list[Site]) -> None:
+    def __init__(
+        self, editor: Editor, number: Callable[[Fault], int], found: list[Site], predicted: bool = False
+    ) -> None:
         """`found` are the kernel's sites. `number` gives a fault its code."""
         self._editor = editor
-        self._bounds = Bounds(editor, number)
+        self._bounds = Bounds(editor, number, predicted)
         self._sites = found
         self._arguments = editor.function.arguments
         self._derivations = Derivations(editor.function)

@@ -43,6 +43,7 @@ class Target:
     triple: str
     data_layout: str
     hoists_checks: bool = False  # whether it pays to keep branches out of loops, at the cost of a copy of each
+    predicts_branches: bool = False  # if so, a check costs only its instructions, and a clamp saves nothing
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def lower(unit: Unit, name: str, variant: Variant, target: Target) -> Lowered:
     signature, faults = unit.kernels[name], _Faults()
     editor = _extract(unit, name)
     found = sites.find(editor.function)
-    guards = Guards(editor, faults.number, found)
+    guards = Guards(editor, faults.number, found, target.predicts_branches)
     bounded = guards.check_arrays(variant.checked)
     if variant.reports_faults:
         guards.check_own_memory()

@@ -3,27 +3,31 @@
 A branch before each load stops a GPU from overlapping the loads of several turns, and that made SpMV four times
 slower. So an access that moves linearly with the counter is checked before the loop, at both of its ends. A read at
 any other index is clamped into bounds. If one had to be, the checked version runs after all, to find the first.
+
+A CPU predicts those branches, so its second version clamps nothing, and keeps the checks that are not linear.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 
 from abreast.compiler import ir
-from abreast.compiler.lowering.bounds import Bounds, Check, Term
+from abreast.compiler.lowering.bounds import Bounds, Check, Term, displacement, unwidened
 from abreast.compiler.lowering.editing import Editor, suffixed, synchronises
+
+UNROLL = '!{!"llvm.loop.unroll.count", i32 4}'
 
 _FAST = ".fast"
 _MOST_INSTRUCTIONS = 400  # a longer loop has enough to do between its branches, and is not worth copying
-_SHORT_INSTRUCTIONS, _UNROLLED_TURNS = 20, 4
+_SHORT_INSTRUCTIONS = 20
 _MOST_LOOPS = 256  # each takes a pass over the function
 _PURE = frozenset({"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "sext", "zext", "trunc"})
 _NEGATED = {"eq": "ne", "sge": "slt", "sgt": "sle", "uge": "ult", "ugt": "ule"}
 _NEGATED |= {negated: plain for plain, negated in _NEGATED.items()}
 _MIRRORED = {"ne": "ne", "sgt": "slt", "sge": "sle", "ugt": "ult", "uge": "ule"}
 
-Checks = Mapping[ir.Instruction, list[Check]]
+Checks = dict[ir.Instruction, list[Check]]
 Ends = tuple[ir.Value, ir.Value]  # a value, in 64 bits, when the counter is at its first and at its last
 
 
@@ -42,6 +46,16 @@ def add_fast_versions(editor: Editor, bounds: Bounds, checks: Checks, steady: Co
         except _Unsuitable:
             editor.take()
     return gathers
+
+
+def advise(module: ir.Module, latch: ir.Instruction, hint: str) -> None:
+    """Hints at how to compile the loop that this branch closes, unless something has spoken of unrolling it."""
+    nodes = module.metadata
+    given = re.findall(r"!\d+", nodes.get(latch.metadata.get("llvm.loop", ""), ""))
+    if not any("llvm.loop.unroll" in nodes[name] for name in given):
+        last = max((int(name[1:]) for name in nodes if name[1:].isdigit()), default=0)
+        nodes[f"!{last + 1}"], nodes[f"!{last + 2}"] = f"distinct !{{!{last + 1}, !{last + 2}}}", hint
+        latch.metadata = latch.metadata | {"llvm.loop": f"!{last + 1}"}
 
 
 class _Version:
@@ -63,8 +77,10 @@ class _Version:
         self._checked, self._steady = checks, steady
         self._checks = [check for each in self._body for check in checks.get(each, ())]
         self._conditions: list[ir.Value] = []
+        self._limits: list[Ends] = []  # within which the counter must stay
         self._known_ends: dict[str, Ends] = {}
         self._hoisted: dict[str, ir.Value | None] = {}
+        self._meeting: ir.Instruction | None = None  # the test of a counter that can't pass its bound unseen
         entries = [name for name in flow.predecessors[loop.header] if name not in loop.blocks]
         if (
             not any(check.site.parameters for check in self._checks)
@@ -81,33 +97,33 @@ class _Version:
     def add(self) -> bool:
         """Says whether the loop gathers: it is short, clamps a read, and walks along a row of unknown length."""
         walks = self._count()
-        clamps = [self._prepare_clamp(check) for check in self._checks if not self._check_ends(check)]
+        if self._bounds.predicted:
+            clamps, kept = [], [check for check in self._checks if not (check.is_simple and self._check_ends(check))]
+        else:
+            clamps, kept = [self._prepare_clamp(check) for check in self._checks if not self._check_ends(check)], []
+        if len(kept) == len(self._checks):
+            raise _Unsuitable
         if clamps and any(each.opcode in ir.DIVISIONS and each.operands[1].is_local for each in self._body):
             raise _Unsuitable  # What a clamped read gives must not be blamed for another fault.
         header = self._loop.header
-        self._editor.do(f"br {self._all(self._conditions)}, label {_fast(header)}, label {suffixed(header, '.slow')}")
+        self._keep_limits()
+        is_safe = self._all(self._conditions)
+        if self._bounds.predicted:  # The slow version then gets no register at the fast one's cost.
+            self._editor.need("declare i1 @llvm.expect.i1(i1, i1)")
+            is_safe = self._make(f"call i1 @llvm.expect.i1({is_safe}, i1 true)")
+        self._editor.do(f"br {is_safe}, label {_fast(header)}, label {suffixed(header, '.slow')}")
         choice = ir.Block(suffixed(header, ".choice"), self._editor.take())
         self._rename_edge(self._flow.blocks[self._entry], choice.name, self._flow.blocks[header])
-        copies = self._copy(clamps)
+        copies = self._copy(clamps, kept)
         branch = next(block for block in copies if block.name == _fast(self._latch)).terminator
         gathers = walks and bool(clamps) and len(self._body) <= _SHORT_INSTRUCTIONS
-        if gathers:
-            self._ask_to_unroll(branch)
+        if gathers:  # Clamps make a short loop look long, and LLVM would unroll it less than it does without them.
+            advise(self._editor.module, branch, UNROLL)
         self._join([choice, *copies], branch, clamps)
         return gathers
 
     def _all(self, conditions: list[ir.Value]) -> ir.Value:
         return reduce(lambda left, right: self._make(f"and {left}, {right.text}"), conditions, ir.Value(ir.I1, "true"))
-
-    def _ask_to_unroll(self, branch: ir.Instruction) -> None:
-        """Clamps make a short loop look long, and LLVM would unroll it less than it does without them."""
-        nodes = self._editor.module.metadata
-        given = re.findall(r"!\d+", nodes.get(branch.metadata.get("llvm.loop", ""), ""))
-        if not any("llvm.loop.unroll" in nodes[name] for name in given):
-            last = max((int(name[1:]) for name in nodes if name[1:].isdigit()), default=0)
-            nodes[f"!{last + 1}"] = f"distinct !{{!{last + 1}, !{last + 2}}}"
-            nodes[f"!{last + 2}"] = f'!{{!"llvm.loop.unroll.count", i32 {_UNROLLED_TURNS}}}'
-            branch.metadata = {"llvm.loop": f"!{last + 1}"}
 
     def _count(self) -> bool:
         """Finds the counter, which rises by a fixed step to a fixed bound. Says if by one, from a variable start."""
@@ -134,6 +150,8 @@ class _Version:
         self._demand(f"icmp sge {first}, 0", f"icmp sle {first}, {last.text}", f"icmp sgt {stride}, 0")
         self._narrow(self._make(f"add {last}, {stride.text}"))
         self._known_ends[counter.text] = self._counter = first, last
+        if self._bounds.predicted and step.integer == 1 and relation.endswith("lt"):
+            self._meeting = test
         return step.integer == 1 and start.is_local
 
     def _fixed(self, value: ir.Value) -> ir.Value | None:
@@ -192,7 +210,7 @@ class _Version:
 
     def _parts(self, check: Check) -> tuple[list[Term], list[Term]]:
         """The terms of an offset that are fixed, and those that vary."""
-        if check.site.count is not None or [extent.pointer for extent in check.extents] != [check.root]:
+        if not check.is_simple:
             raise _Unsuitable
         found = [(self._fixed(index), index, scale) for index, scale in check.terms]
         return [(f, scale) for f, _, scale in found if f], [(index, scale) for f, index, scale in found if not f]
@@ -205,6 +223,10 @@ class _Version:
         except _Unsuitable:
             return False
         bounds, extent = self._bounds, check.extents[0]
+        base = displacement(fixed)
+        if bounds.predicted and base is not None and len(ends) == 1 and ends[0][0] == self._counter and ends[0][1]:
+            self._limits.append(bounds.indices(check, base, ends[0][1], 32, signed=True))
+            return True
         first, last = (bounds.offset(fixed + [(both[end], scale) for both, scale in ends]) for end in (0, 1))
         self._conditions.append(bounds.inside(check.site, extent, first, last))
         if any(both != self._counter for both, _ in ends) or any(index.is_local for index, _ in fixed):
@@ -212,19 +234,26 @@ class _Version:
             self._conditions.append(bounds.inside(check.site, extent, last, first))
         return True
 
+    def _keep_limits(self) -> None:
+        """The narrowest of them is the same for every item, so each makes two comparisons, however many arrays."""
+        if self._limits:
+            (least, most), *others = self._limits
+            for first, last in others:
+                least = self._make(f"call i64 @llvm.smax.i64({least}, {first})")
+                most = self._make(f"call i64 @llvm.smin.i64({most}, {last})")
+            self._demand(f"icmp sge {self._counter[0]}, {least.text}", f"icmp sle {self._counter[1]}, {most.text}")
+
     def _prepare_clamp(self, check: Check) -> "_Clamp":
         fixed, varying = self._parts(check)
         if check.site.writing or check.traced or len(varying) != 1 or not varying[0][1]:
             raise _Unsuitable
         ((index, scale),) = varying
-        widening, signed = self._inner[index.text], True
-        if widening.opcode in ("sext", "zext"):  # Clamping takes half the instructions in 32 bits.
-            index, signed = widening.operands[0], widening.opcode == "sext"
+        index, signed = unwidened(index, self._inner)  # Clamping takes half the instructions in 32 bits.
         clamp = _Clamp(self._editor, self._bounds, check, self._bounds.offset(fixed), index, scale, signed)
         self._conditions.append(clamp.possible)
         return clamp
 
-    def _copy(self, clamps: "list[_Clamp]") -> list[ir.Block]:
+    def _copy(self, clamps: "list[_Clamp]", kept: list[Check]) -> list[ir.Block]:
         at = {clamp.check.site.instruction: clamp for clamp in clamps}
         copies = []
         for block in self._blocks:
@@ -236,8 +265,14 @@ class _Version:
                     labels=[_fast(each) if each in self._loop.blocks else each for each in original.labels],
                     attributes=list(original.attributes),
                 )
+                if original is self._meeting:  # LLVM can widen this test to 64 bits, whatever the counter's sign.
+                    copy.predicate = "ne" if original.predicate.endswith("t") else "eq"
+                    copy.flags = []
                 if clamp := at.get(original):
                     clamp.apply(copy, self._in_copy(clamp.index))
+                for check in (replace(each) for each in kept if each.site.instruction is original):
+                    check.substitute(self._in_copy)
+                    self._checked.setdefault(copy, []).append(check)
                 self._editor.add(copy)
             copies.append(ir.Block(_fast(block.name), self._editor.take()))
         return copies
@@ -294,12 +329,8 @@ class _Clamp:
     ) -> None:
         self.check, self.index = check, index
         self._editor, self._bounds, self._base, self._scale, self._signed = editor, bounds, base, scale, signed
-        make, extent, bits = editor.value, check.extents[0], index.type.bits
-        start = make(f"sub i64 {extent.low}, {base.text}")
-        end = make(f"sub {bounds.last(check.site, extent)}, {base.text}")
-        least, most = (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
-        first = make(f"call i64 @llvm.smax.i64({self._over_scale(make(f'add {start}, {scale - 1}'))}, i64 {least})")
-        last = make(f"call i64 @llvm.smin.i64({self._over_scale(end)}, i64 {most})")
+        make, bits = editor.value, index.type.bits
+        first, last = bounds.indices(check, base, scale, bits, signed)
         near = make(f"icmp ult {make(f'add {base}, {1 << 60}')}, {1 << 61}")  # so that nothing above has wrapped
         self.possible = make(f"and {near}, {make(f'icmp sle {first}, {last.text}').text}")
         # Counted from the first valid index, and unsigned, an index has only one bound to keep.
@@ -331,14 +362,6 @@ class _Clamp:
         index = self._editor.widen(make(f"add {farthest}, {self._first.text}"), "sext" if self._signed else "zext")
         offset = bounds.offset([(self._base, 1), (index, self._scale)])
         bounds.require(self.was_idle(), bounds.code_of(self.check.site, self.check.extents[0]), offset)
-
-    def _over_scale(self, number: ir.Value) -> ir.Value:
-        """Rounded down."""
-        make, scale = self._editor.value, self._scale
-        if scale.bit_count() == 1:
-            return make(f"ashr {number}, {scale.bit_length() - 1}")
-        bias = make(f"and {make(f'ashr {number}, 63')}, {scale - 1}")
-        return make(f"sdiv {make(f'sub {number}, {bias.text}')}, {scale}")
 
 
 def _fast(name: str) -> str:

@@ -4,11 +4,14 @@
 
 It runs the *tasks* from `first` up to `last`. Those are the box's groups if the kernel can observe them, and
 otherwise its items, with the gang's axis fastest. `scratch` is the thread's own: local memory, then gangs' scratch.
-The frame is followed by 64-bit numbers: the bytes of local memory, `STREAMING`, and then `Pointer.low` of each array.
+The frame is followed by 64-bit numbers: the bytes of local memory, `STREAMING`, and then the `Window` of each array.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 from abreast.compiler import ir
 from abreast.compiler.frame import Convention, Packer
@@ -48,14 +51,28 @@ _FIRST, _LAST = Value(ir.I64, "%first"), Value(ir.I64, "%last")
 _ZERO = ir.integer(ir.I64, 0)
 
 
-def low(parameter: int) -> Value:
-    """What a region calls an array's `Pointer.low`."""
-    return Value(ir.I64, f"%low.{parameter}")
+class Window(NamedTuple):
+    """What a region calls an array's `Pointer.low` and `Pointer.high`."""
+
+    low: Value
+    high: Value
 
 
-def write(convention: Convention, gang: Gang, gang_bytes: int, regions: list[Region], processor: Processor) -> str:
+def window(parameter: int) -> Window:
+    return Window(Value(ir.I64, f"%low.{parameter}"), Value(ir.I64, f"%high.{parameter}"))
+
+
+def write(
+    convention: Convention,
+    gang: Gang,
+    gang_bytes: int,
+    preamble: list[ir.Instruction],
+    regions: list[Region],
+    processor: Processor,
+) -> str:
+    """`preamble` computes, from the frame, the regions' further arguments."""
     writer = Writer()
-    _Driver(writer, convention, gang, gang_bytes, regions).write()
+    _Driver(writer, convention, gang, gang_bytes, regions).write(preamble)
     writer.do(processor.store_fence)
     writer.do("ret void")
     parameters = f"ptr noalias readonly %frame, {_SCRATCH}, ptr {STATUS}, {_FIRST}, {_LAST}"
@@ -70,9 +87,12 @@ class _Driver:
         self._stop = writer.name()
         self._arguments: dict[str, Value] = {STATUS: Value(POINTER, STATUS), LOCAL_MEMORY: _SCRATCH}
 
-    def write(self) -> None:
+    def write(self, preamble: list[ir.Instruction]) -> None:
         writer = self._writer
         self._read_frame()
+        for step in preamble:
+            operands = [self._arguments.get(each.text, each) for each in step.operands]
+            self._arguments[step.value.text] = writer.pure(step.type, str(replace(step, name=None, operands=operands)))
         shape = [self._arguments[field(f"shape.{dimension}")] for dimension in range(3)]
         if self._convention.observes_group:
             sizes = [self._arguments[field(f"local_size.{dimension}")] for dimension in range(3)]
@@ -93,7 +113,7 @@ class _Driver:
             arguments[field(each.name)] = place if each.inline else writer.load(ir.parse_type(each.type), place)
         end = Packer(self._convention).nbytes
         arguments[scratch.BASE.text] = writer.offset(_SCRATCH, writer.load(ir.I64, writer.offset(_FRAME, end)))
-        for number, value in enumerate([STREAMING, *map(low, arrays(self._convention))], 1):
+        for number, value in enumerate([STREAMING, *chain(*map(window, arrays(self._convention)))], 1):
             arguments[value.text] = writer.load(ir.I64, writer.offset(_FRAME, end + 8 * number))
         arguments[scratch.LANE.text] = ir.integer(ir.I32, 0)
         arguments[TICKET.text] = ir.integer(ir.I64, FINISHED)

@@ -20,6 +20,7 @@ class Item(Struct, frozen=True):
     convention: Convention
     lanes: int  # in one of the processor's registers
     widest: int  # the lanes that suit it best
+    gathered: tuple[int, ...]  # the arrays that data index, so that any chunk is likely to reach back to their start
 
 
 class Gang(Struct, frozen=True, gc=False):
@@ -27,6 +28,7 @@ class Gang(Struct, frozen=True, gc=False):
     axis: int = 0  # the dimension along which its items lie
     ragged: bool = False  # whether the last gang of a row may have idle lanes
     far: tuple[int, ...] = ()  # the arrays of which the kernel may touch more than `NEAR_BYTES`
+    from_start: tuple[int, ...] = ()  # the gathered arrays whose `Pointer.low` is 0, which saves a check an instruction
 
 
 class Code(Struct, frozen=True):
@@ -42,14 +44,14 @@ def arrays(convention: Convention) -> list[int]:
     return [index for index, each in enumerate(convention.parameters) if each.space in ("global", "constant")]
 
 
-def choose(item: Item, grid: Grid, far: tuple[int, ...]) -> Gang:
+def choose(item: Item, grid: Grid, far: tuple[int, ...], from_start: tuple[int, ...]) -> Gang:
     """It depends on the whole launch and not on the chunk, so that one piece of code runs every item."""
     extents = grid.local_size if item.convention.observes_group else grid.global_size
     # Neighbours along dimension 0 usually touch neighbouring bytes, which is worth some idle lanes.
     axis = 0 if extents[0] >= 4 else max(range(3), key=extents.__getitem__)
     extent, width = extents[axis], item.widest
     if extent == 1 or width == 1:
-        return Gang(1, axis)
+        return Gang(1, axis, from_start=from_start)
     while width > min(item.lanes, 4) and (
         width // 2 >= extent or (width > item.lanes and -extent % width * 4 > extent)
     ):

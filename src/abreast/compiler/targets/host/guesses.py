@@ -4,9 +4,9 @@ A clamped coordinate is consecutive except at the edge, and `i / width` is the s
 """
 
 from abreast.compiler import ir
+from abreast.compiler.targets.host.opcodes import LIMITS
 from abreast.compiler.uniformity import Stride, Uniformity, linear
 
-_LIMITS = ("@llvm.smin.", "@llvm.smax.", "@llvm.umin.", "@llvm.umax.", "@llvm.abs.")
 _SHORTEST_PERIOD = 32  # a pattern that repeats sooner would break in most gangs
 
 
@@ -32,7 +32,7 @@ class Guesses:
         known = [stride for stride in strides if stride is not None]
         if len(known) < len(strides) or not known or instruction.type.kind not in ("int", "pointer"):
             return None
-        if opcode in ("phi", "select") or instruction.callee.startswith(_LIMITS):
+        if opcode in ("phi", "select") or instruction.callee.startswith(LIMITS):
             return max(known, key=abs) if any(known) or opcode != "phi" else None
         if opcode in ("load", "call", "atomicrmw", "icmp") or (opcode == "trunc" and instruction.type == ir.I1):
             return None
@@ -40,11 +40,9 @@ class Guesses:
             return 0
         if opcode in ("sext", "zext"):
             return known[0]
-        if (
-            len(known) == 2
-            and known[1] == 0
-            and (periodic := _periodic(opcode, known[0], operands[1].integer)) is not None
-        ):
+        if opcode in ("and", "or", "xor") and known[0] == 0:
+            known, operands = known[::-1], operands[::-1]
+        if known[1:] == [0] and (periodic := _periodic(opcode, known[0], operands[1].integer)) is not None:
             return periodic
         return linear(instruction, known)
 
@@ -57,6 +55,8 @@ def _periodic(opcode: str, stride: int, constant: int | None) -> Stride:
         return 0
     if opcode == "and" and is_long:
         return stride if constant is None or constant & stride else 0
+    if opcode in ("or", "xor") and (constant is None or constant % (_SHORTEST_PERIOD * abs(stride)) == 0):
+        return stride  # as for the partner in a sorting network
     if opcode in ("lshr", "ashr") and constant is not None:
         if stride % (1 << constant) == 0:
             return stride >> constant

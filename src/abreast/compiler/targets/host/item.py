@@ -6,7 +6,7 @@ from dataclasses import replace
 from abreast.compiler import ir, lowering
 from abreast.compiler.frame import Convention
 from abreast.compiler.lowering import llvm
-from abreast.compiler.lowering.editing import Editor
+from abreast.compiler.lowering.editing import Editor, tainted
 from abreast.compiler.lowering.ids import field
 from abreast.compiler.targets.host import machine, passes, pointers, private
 from abreast.compiler.targets.host.gang import MOST_GROUP_ITEMS, Item
@@ -26,17 +26,25 @@ _FAST_MATH = frozenset({"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn"
 
 
 def prepare(key: str, unit: Unit, name: str, variant: Variant, processor: Processor) -> Item:
-    target = lowering.Target("cpu", processor.triple, str(machine.target_machine(processor).target_data))
+    layout = str(machine.target_machine(processor).target_data)
+    target = lowering.Target("cpu", processor.triple, layout, predicts_branches=True)
     editor, convention = _optimise(lowering.lower(unit, name, variant, target), processor)
     width = widest(editor.function, processor)
-    if width <= processor.lanes and variant.checked and ir.Flow(editor.function).loops:
+    if width == 1 and variant.checked and ir.Flow(editor.function).loops:
         # A second version of each loop, with fewer checks, pays where there is little work to hide them behind.
         hoisted = lowering.lower(unit, name, variant, replace(target, hoists_checks=True))
-        if width == 1 or hoisted.gathers:
-            editor, convention = _optimise(hoisted, processor)
+        editor, convention = _optimise(hoisted, processor)
     private.expand_copies(editor)
     text = str(passes.run(editor.text(), processor, ("always_inliner", *CANONICAL)))
-    return Item(key, text, convention, processor.lanes, width)
+    return Item(key, text, convention, processor.lanes, width, _gathered(editor.function, convention))
+
+
+def _gathered(function: ir.Function, convention: Convention) -> tuple[int, ...]:
+    """The arrays that are checked at indices which come from memory."""
+    from_data = tainted(function, (each.value.text for each in function.instructions() if each.opcode == "load"))
+    return tuple(
+        index for index in sorted(convention.bounded) if from_data & tainted(function, [field(f"low.{index}")])
+    )
 
 
 def _optimise(lowered: lowering.Lowered, processor: Processor) -> tuple[Editor, Convention]:
@@ -52,7 +60,8 @@ def _optimise(lowered: lowering.Lowered, processor: Processor) -> tuple[Editor, 
         barrier.suffix += " noduplicate"  # Each copy would start a region of its own.
     optimised = llvm.parse(str(module))
     passes.optimise(optimised, processor)
-    module = ir.parse(str(optimised))
+    # Without phis at a loop's exits, a counter that items leave with would seem to vary within the loop too.
+    module = ir.parse(str(passes.run(str(optimised), processor, ("lcssa",))))
     editor = Editor(module, module.functions[FUNCTION])
     editor.rewrite(lambda each: each.callee.startswith(_HINTS))
     return editor, lowered.convention

@@ -42,6 +42,7 @@ class Lanes(Writer):
         self.everyone = Value(self.mask_type, f"splat ({self.mask_type.element} -1)")
         self.mask = self.everyone  # the active lanes
         self.varying: dict[str, Leaves] = {}
+        self.put_off: dict[str, Callable[[], Leaves]] = {}  # varying values that are made where they are used
         self._shelves: defaultdict[Type, list[Value]] = defaultdict(list)
         self._shelves_taken = Counter[Type]()
 
@@ -65,7 +66,7 @@ class Lanes(Writer):
         """As they are held. A value with a stride is spread where it is used, which keeps it out of registers."""
         stride = self.stride(value)
         if stride is None:
-            return self.varying[value.text]
+            return self.put_off[value.text]() if value.text in self.put_off else self.varying[value.text]
         if stride and value.type.kind == "pointer":
             return [self.offset(value, self.steps(ir.I64, stride))]
         if stride:

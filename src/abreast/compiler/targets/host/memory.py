@@ -2,7 +2,8 @@
 
 Lanes whose addresses are a small stride apart share one wide access, and the rest gather or scatter. Where the stride
 is only likely, the addresses are compared as the kernel runs. Memory that the thread owns may be read in idle lanes,
-and written back as it was. Any other is touched by active lanes alone, but for reading the gaps between them.
+and written back as it was.
+An array may be read in idle lanes, and between lanes, as long as that stays within it.
 """
 
 from abc import ABC, abstractmethod
@@ -11,16 +12,27 @@ from typing import NamedTuple
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Type, Value
+from abreast.compiler.ir.types import SIMPLE
 from abreast.compiler.targets.host import atomics, operations, pointers
-from abreast.compiler.targets.host.driver import STREAMING
+from abreast.compiler.targets.host.driver import STREAMING, Window
 from abreast.compiler.targets.host.gang import LINE_BYTES
 from abreast.compiler.targets.host.guesses import Guesses
 from abreast.compiler.targets.host.lanes import Lanes, Leaves
 from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
 from abreast.compiler.targets.host.scratch import BASE
+from abreast.compiler.targets.host.spacing import evenly_spaced
 from abreast.compiler.targets.host.writer import POINTER, poison, zero
+from abreast.compiler.uniformity import Uniformity
 
 _OWNED = frozenset({LOCAL_MEMORY, BASE.text})
+_FALSE, _TRUE = Value(ir.I1, "false"), Value(ir.I1, "true")
+
+
+class Arrays(NamedTuple):
+    """What is known of the kernel's arrays, by their roots."""
+
+    windows: dict[str, Window]  # of those that are near
+    streamable: set[str]
 
 
 def find_streamable(function: ir.Function, arrays: set[str]) -> set[str]:
@@ -37,9 +49,9 @@ def find_streamable(function: ir.Function, arrays: set[str]) -> set[str]:
 
 
 class Memory:
-    def __init__(self, lanes: Lanes, function: ir.Function, guesses: Guesses, streamable: set[str]) -> None:
-        """`streamable` are the roots that `find_streamable` gave."""
-        self._lanes, self._likely_stride, self._streamable = lanes, guesses.stride, streamable
+    def __init__(self, lanes: Lanes, function: ir.Function, uniformity: Uniformity, arrays: Arrays) -> None:
+        self._lanes, self._arrays, self._spaced = lanes, arrays, evenly_spaced(uniformity)
+        self._likely_stride = Guesses(uniformity.lockstep.flow, uniformity).stride
         self._definitions, self._roots = function.definitions(), pointers.Roots(function)
         self._used = {operand.text for each in function.instructions() for operand in each.operands}
 
@@ -51,10 +63,9 @@ class Memory:
         if instruction.flags or not operations.is_plain(type.scalar):
             return lanes.lane_by_lane(instruction)
         kind = _Load if instruction.opcode == "load" else _Store
-        roots = self._roots.of(pointer)
-        access = kind(
-            lanes, instruction, pointer, type, roots <= _OWNED, roots <= self._streamable, self._step(pointer)
-        )
+        roots, step = self._roots.of(pointer), self._step(pointer)
+        spaced = step is not None and step.operands[1].text in self._spaced
+        access = kind(lanes, instruction, pointer, type, roots, self._arrays, step, spaced)
         stride, likely = lanes.stride(pointer), self._likely_stride(pointer)
         if stride is not None:
             return access.strided(pointer, stride)
@@ -85,9 +96,10 @@ class _Access(ABC):
     instruction: Instruction
     pointer: Value
     type: Type
-    owned: bool
-    may_stream: bool
+    roots: set[str]
+    arrays: Arrays
     step: Instruction | None
+    spaced: bool  # whether the step's offsets are `evenly_spaced`
 
     @abstractmethod
     def strided(self, first: Value, stride: int) -> Leaves:
@@ -96,6 +108,10 @@ class _Access(ABC):
     @abstractmethod
     def scattered(self) -> Leaves:
         """Whatever the addresses are."""
+
+    @property
+    def owned(self) -> bool:
+        return self.roots <= _OWNED
 
     @property
     def align(self) -> str:
@@ -140,6 +156,18 @@ class _Access(ABC):
         base, offsets = self.step.operands
         return lanes.offset(base, lanes.element(lanes.leaves(offsets)[0], lane))
 
+    def each_address(self) -> list[Value]:
+        """Given that all lanes are active. To take a lane out of a vector costs more than to add."""
+        lanes = self.lanes
+        if self.step is None or not self.spaced:
+            return [self.address(lane) for lane in range(lanes.width)]
+        offsets = lanes.leaves(self.step.operands[1])[0]
+        gap = lanes.binary("sub", lanes.element(offsets, 1), lanes.element(offsets, 0))
+        found = [self.address(0)]
+        while len(found) < lanes.width:
+            found.append(lanes.offset(found[-1], gap))
+        return found
+
     def addresses(self, leaf: int) -> str:
         """LLVM finds a gather's base and offsets only if they are put together in the gather's own block."""
         lanes, displacement = self.lanes, leaf * self.type.scalar.size
@@ -179,16 +207,24 @@ class _Load(_Access):
             return whole()
         if self.maskable and type.count == lanes.width:
             return masked()
-        return lanes.if_full(whole, self.scattered if self.maskable and self.type.count == 1 else self.one_by_one)
+        (inside,) = lanes.if_full(lambda: [_TRUE], lambda: [self._lies_in_array(span)])
+        return lanes.cases(inside, whole, self._gather if self.maskable and self.type.count == 1 else self.one_by_one)
+
+    def _lies_in_array(self, span: _Span) -> Value:
+        """False if that can't be told."""
+        lanes, (root, *others) = self.lanes, self.roots
+        if others or root not in self.arrays.windows:
+            return _FALSE
+        low, high = self.arrays.windows[root]
+        start, array = (lanes.cast("ptrtoint", each, ir.I64) for each in (span.start, Value(POINTER, root)))
+        offset, last = lanes.binary("sub", start, array), lanes.binary("sub", high, span.type.store_size)
+        return lanes.binary("and", lanes.compare("sge", offset, low), lanes.compare("sle", offset, last))
 
     def scattered(self) -> Leaves:
         lanes = self.lanes
         gathers = lanes.processor.has_masked_access and self.type.scalar.size >= 4
-        if (
-            gathers
-            and self.type.count <= 2
-            and (lanes.processor.has_mask_registers or lanes.stride(self.pointer) is None)
-        ):
+        is_regular = self.spaced or lanes.stride(self.pointer) is not None
+        if gathers and self.type.count <= (2 if lanes.processor.has_mask_registers else 0 if is_regular else 1):
             return self._gather()
         return lanes.if_full(self._unrolled, self._gather if gathers and self.type.count <= 4 else self.one_by_one)
 
@@ -205,7 +241,7 @@ class _Load(_Access):
 
     def _unrolled(self) -> Leaves:
         lanes, count = self.lanes, self.type.count
-        singles = [self._single(self.address(lane)) for lane in range(lanes.width)]
+        singles = [self._single(address) for address in self.each_address()]
         if self.type.kind == "vector":
             joined = lanes.concatenate(singles)
             return [lanes.shuffle(joined, None, range(leaf, count * lanes.width, count)) for leaf in range(count)]
@@ -221,7 +257,7 @@ class _Store(_Access):
         if not pointers.is_dense(stride, self.type):
             return self.scattered()
         span = self.span(first, stride)
-        if not (self.may_stream and self._is_gapless(span) and span.type.size % LINE_BYTES == 0):
+        if not (self.roots <= self.arrays.streamable and self._is_gapless(span) and span.type.size % LINE_BYTES == 0):
             return self._cached(span)
         misfit = lanes.binary("and", lanes.cast("ptrtoint", span.start, ir.I64), STREAMING)
         suits = lanes.binary("and", lanes.compare("eq", misfit, 0), lanes.all(lanes.mask))
@@ -277,8 +313,15 @@ class _Store(_Access):
 
     def _unrolled(self) -> Leaves:
         lanes, joined = self.lanes, self._joined()
-        for lane in range(lanes.width):
-            places = range(lane, lanes.width * self.type.count, lanes.width)
-            single = lanes.shuffle(joined, None, places) if self.type.kind == "vector" else lanes.element(joined, lane)
-            lanes.do(f"store {single}, {self.address(lane)}, {self.align}")
+        count, width = self.type.count, lanes.width
+        if (
+            count > 1 and count * self.type.scalar.size == 8
+        ):  # Put in order all at once, these can then be stored as one number each.
+            picks = (leaf * width + lane for lane in range(width) for leaf in range(count))
+            ordered = lanes.shuffle(joined, None, picks)
+            joined = lanes.cast("bitcast", ordered, lanes.wide(SIMPLE["double"]))
+        for lane, address in enumerate(self.each_address()):
+            places = range(lane, width * count, width)
+            single = lanes.element(joined, lane) if joined.type.count == width else lanes.shuffle(joined, None, places)
+            lanes.do(f"store {single}, {address}, {self.align}")
         return []

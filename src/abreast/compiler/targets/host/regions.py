@@ -12,6 +12,7 @@ from abreast.compiler import ir
 from abreast.compiler.ir import Block, Instruction, Value
 from abreast.compiler.lowering.bounds import FAULT
 from abreast.compiler.lowering.editing import Editor
+from abreast.compiler.targets.host.opcodes import INTEGER_ARITHMETIC
 from abreast.compiler.targets.host.scratch import BASE, LANE, Scratch
 from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity
 
@@ -26,9 +27,7 @@ declare void {RECORD}(ptr, i32, i64, i64, i64, i64) cold nounwind
 """
 
 _BARRIER = "@abreast.barrier"
-_CHEAP = frozenset(
-    {"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "trunc", "zext", "sext", "icmp", "getelementptr"}
-)
+_CHEAP = INTEGER_ARITHMETIC | {"getelementptr"}
 _MOST_REGIONS, _MOST_GROWTH = 24, 3
 _MOST_RECOMPUTED = 12  # instructions, for one value
 

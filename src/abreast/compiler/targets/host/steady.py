@@ -9,12 +9,11 @@ from typing import NamedTuple
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Value
 from abreast.compiler.targets.host.lanes import Lanes
+from abreast.compiler.targets.host.opcodes import INTEGER_ARITHMETIC
 from abreast.compiler.uniformity import linear
 
 _MOST_STEPS = 24
-_ARITHMETIC = frozenset(
-    {"add", "sub", "mul", "shl", "ashr", "lshr", "and", "or", "xor", "select", "icmp", "sext", "zext", "trunc"}
-)
+_ARITHMETIC = INTEGER_ARITHMETIC | {"select"}
 
 
 class Line(NamedTuple):

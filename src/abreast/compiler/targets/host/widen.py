@@ -6,30 +6,30 @@ The region must be in canonical form (`item.CANONICAL`), with one `ret`.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Value
 from abreast.compiler.targets.host import operations, pointers
 from abreast.compiler.targets.host.driver import COUNT
 from abreast.compiler.targets.host.gang import Gang
-from abreast.compiler.targets.host.guesses import Guesses
 from abreast.compiler.targets.host.lanes import Lanes, leaf_types
 from abreast.compiler.targets.host.machine import Processor
-from abreast.compiler.targets.host.memory import Memory
+from abreast.compiler.targets.host.memory import Arrays, Memory
 from abreast.compiler.targets.host.regions import STOPPED
 from abreast.compiler.targets.host.steady import Steadiness
 from abreast.compiler.targets.host.writer import zero
 from abreast.compiler.uniformity import AGREEMENT, Stride, Uniformity, first_stop
 
+_WIDENING = ("sext", "zext", "ashr", "and")  # LLVM's ways to take 32 bits to 64
 
-def widen(
-    function: ir.Function, strides: dict[str, Stride], streamable: set[str], gang: Gang, processor: Processor
-) -> str:
+
+def widen(function: ir.Function, strides: dict[str, Stride], arrays: Arrays, gang: Gang, processor: Processor) -> str:
     """The text of the new function. It takes `COUNT` after the region's own arguments."""
     flow = ir.Flow(function)
     uniformity = Uniformity(flow, strides)
     lanes = Lanes(gang.width, processor, uniformity)
-    memory = Memory(lanes, function, Guesses(flow, uniformity), streamable)
+    memory = Memory(lanes, function, uniformity, arrays)
     _Walk(lanes, uniformity, memory, Steadiness(lanes, function)).write(gang.ragged)
     arguments = ", ".join(str(value) for value in (*(each.value for each in function.arguments), COUNT))
     return lanes.function(f"internal i64 {function.name}({arguments}) alwaysinline")
@@ -138,8 +138,15 @@ class _Walk:
             lanes.do(str(replace(instruction, opcode=opcode, flags=[])))
         elif instruction.opcode in pointers.ACCESSES:
             lanes.define(instruction, self._memory.widen(instruction))
+        elif self._widens_a_stride(instruction):
+            # Mostly only a check wants this index in 64 bits, and only when it is not steady.
+            lanes.put_off[instruction.value.text] = partial(operations.widen, lanes, instruction)
         else:
             lanes.define(instruction, operations.widen(lanes, instruction))
+
+    def _widens_a_stride(self, instruction: Instruction) -> bool:
+        strides = map(self._lanes.stride, instruction.operands)
+        return instruction.type == ir.I64 and instruction.opcode in _WIDENING and None not in strides
 
     def _leave(self, name: str, stop: int | None, last: Instruction) -> None:
         lanes, successors = self._lanes, self._flow.successors[name]

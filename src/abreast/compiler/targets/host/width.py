@@ -23,8 +23,9 @@ _ACCESS_OPERATIONS = 10  # with the several ways in which a gang may make one
 _MOST_SCRATCH = 1 << 20  # for one gang's private arrays
 _TURNS = 16  # that a loop is taken to make
 _IDLENESS = 1.8  # lanes for each active one, in a loop that items leave at different times
-_CHECK_CYCLES = 1  # for the branch of a bounds check, which a gang takes only once for all of its lanes
+_CHECK_CYCLES = 0.3  # for the branch of a bounds check, which a gang takes only once for all of its lanes
 _ISSUE = 3  # instructions a cycle
+_IDS = ("%position.0", "%local_id.0")
 _FREE = frozenset({"phi", "getelementptr", "sext", "zext", "trunc", "bitcast", "freeze", "br", "alloca", "ret"})
 _SHUFFLES = frozenset({"extractelement", "insertelement", "shufflevector"})
 _LATENCIES = {"load": 5, "mul": 3, "fadd": 3, "fsub": 3, "fmul": 4, "call": 3, "fdiv": 11, "sdiv": 12, "udiv": 12}
@@ -73,10 +74,12 @@ class _Estimate:
 
     def __init__(self, function: ir.Function, flow: ir.Flow, processor: Processor) -> None:
         self._flow, self._processor, self._roots = flow, processor, pointers.Roots(function)
-        self._uniformity = Uniformity(flow, {"%position.0": 1, "%local_id.0": 1})
+        self._uniformity = Uniformity(flow, dict.fromkeys(_IDS, 1))
         self._guess = Guesses(flow, self._uniformity).stride
         lockstep = self._uniformity.lockstep
         self._order = [name for stop, name in enumerate(lockstep.stops[:-1]) if not lockstep.is_turn(stop)]
+        fresh = (each.value.text for each in function.instructions() if each.opcode in ("load", "phi"))
+        self._changing = tainted(function, [*fresh, *_IDS])  # The rest is computed once for many items.
         self.alone, self.in_lanes, self._gathering = 0.5, 0.0, 0.0
         for name in self._order:
             weight, idleness = self._weight(name), _IDLENESS if self._is_uneven(name) else 1
@@ -121,7 +124,7 @@ class _Estimate:
     def _alone(self, instruction: Instruction) -> float:
         if instruction.opcode == "br" and not self._uniformity.lockstep.doomed.isdisjoint(instruction.labels):
             return _CHECK_CYCLES
-        if instruction.opcode in _FREE:
+        if instruction.opcode in _FREE or (instruction.name and instruction.name not in self._changing):
             return 0
         if instruction.opcode.endswith(("div", "rem")) or instruction.callee.startswith("@llvm.sqrt"):
             return 4
@@ -134,7 +137,8 @@ class _Estimate:
         if opcode in ("load", "store"):
             pointer, type = pointers.accessed(instruction)
             if self._is_scattered(pointer, type):
-                return (1 if self._processor.has_mask_registers and opcode == "load" else 2) + 0.25 * (type.count - 1)
+                gather = 1 if self._processor.has_mask_registers else 2.25
+                return (gather if opcode == "load" else 2) + 0.25 * (type.count - 1)
             spread = abs(self._guess(pointer) or 0) // type.scalar.size if type.scalar.size else 1
             return (0.5 + (spread > 1) * spread / 2) * _words(type) / lanes
         if opcode in _FREE or opcode in _SHUFFLES:

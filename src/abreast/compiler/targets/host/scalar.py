@@ -1,0 +1,58 @@
+"""Code for a gang of one. It needs no masks, so it can take any flow, and LLVM may vectorise its loops as it likes."""
+
+from dataclasses import replace
+
+from abreast.compiler import ir
+from abreast.compiler.lowering import llvm
+from abreast.compiler.lowering.editing import Editor, tainted
+from abreast.compiler.lowering.loops import UNROLL, advise
+from abreast.compiler.targets.host import atomics, passes
+from abreast.compiler.targets.host.driver import COUNT
+from abreast.compiler.targets.host.gang import ENTRY, LINE_BYTES
+from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.regions import STOPPED
+from abreast.compiler.uniformity import AGREEMENT
+
+_SHORT_INSTRUCTIONS = 32  # in a longer loop, counting the turns costs little
+_ALIGN = f'!{{!"llvm.loop.align", i32 {LINE_BYTES}}}'  # A short loop that straddles two lines is fetched more slowly.
+
+
+def adapt(module: ir.Module, region: ir.Function) -> ir.Function:
+    """The counterpart of `widen.widen`: the function that the driver calls."""
+    arguments = [*region.arguments, ir.Argument(COUNT.type, COUNT.text)]
+    editor = Editor(module, replace(region, arguments=arguments, flags=["internal"], suffix=" alwaysinline"))
+
+    def visit(instruction: ir.Instruction) -> bool:
+        if instruction.callee == AGREEMENT:
+            editor.alias(instruction.name, instruction.operands[0])
+        elif instruction.opcode == "unreachable":
+            editor.do(f"ret i64 {STOPPED}")
+        elif instruction.opcode in ("atomicrmw", "cmpxchg"):
+            for line in atomics.unlocked(instruction):
+                editor.do(line)
+        else:
+            return False
+        return True
+
+    editor.rewrite(visit)
+    return editor.function
+
+
+def optimise(inlined: llvm.Module, processor: Processor) -> llvm.Module:
+    """Given the driver with its regions inlined."""
+    passes.optimise(inlined, processor, vectorise=True)
+    module = ir.parse(str(inlined))
+    function = module.functions[f"@{ENTRY}"]
+    flow = ir.Flow(function)
+    looped = (each for name in flow.loop_of for each in flow.blocks[name].instructions)
+    from_data = tainted(function, (each.value.text for each in looped if each.opcode == "load"))
+    outer = {loop.parent for loop in flow.loops}
+    for loop in flow.loops:
+        size = sum(len(flow.blocks[name].instructions) for name in loop.blocks)
+        if loop not in outer and len(loop.latches) == 1 and size <= _SHORT_INSTRUCTIONS:
+            # An exit that leaves the driver's loops too is a fault.
+            ends = (flow.blocks[source].terminator for source, target in loop.exits if target in flow.loop_of)
+            # Where data end a loop, unrolling would only add branches to mispredict.
+            is_regular = from_data.isdisjoint(end.operands[0].text for end in ends)
+            advise(module, flow.blocks[loop.latches[0]].terminator, UNROLL if is_regular else _ALIGN)
+    return passes.run(str(module), processor, ("loop_unroll", "instruction_combine", "simplify_cfg"))
