@@ -137,7 +137,37 @@ def histogram(groups=1024, each=64):
     return Case([data, np.zeros(groups * 256, np.uint32), I32(each)], 1, expected, (groups * 256,), (256,), tolerance=0)
 
 
+def row_sums(height=1 << 17, width=100):
+    matrix = floats(height, width)
+    return Case([matrix, np.zeros(height, F32), I32(width)], 1, lambda: matrix.sum(1), (height,))
+
+
+def fft_pass(n=1 << 23, span=256):
+    x, twiddles = floats(n, 2), np.exp(-1j * np.pi * np.arange(span) / span).astype(np.complex64)
+
+    def expected():
+        a, b = x.view(np.complex64).reshape(2, -1, span)
+        return np.stack([a + b * twiddles, a - b * twiddles], 1).view(F32)
+
+    return Case([x, twiddles, np.zeros_like(x), I32(span)], 2, expected, (n // 2,))
+
+
+def string_match(n=1 << 23, length=6):
+    text, word = (random.integers(4, size=size, dtype=np.uint8) for size in (n + length, length))
+
+    def expected():
+        return np.all([text[start : start + n] == letter for start, letter in enumerate(word)], 0)
+
+    return Case([text, word, np.zeros(n, np.uint8), I32(length)], 2, expected, (n,), tolerance=0)
+
+
+def look_up(n=1 << 24, entries=4096):
+    keys, table = random.integers(entries, size=n, dtype=I32), floats(entries)
+    return Case([keys, table, np.zeros(n, F32)], 2, lambda: table[keys], (n,), tolerance=0)
+
+
 CASES = (
     *(saxpy, black_scholes, hash_rounds, tiled_matmul, mandelbrot, blur),
     *(n_body, reduction, spmv, transpose, grey, histogram),
+    *(row_sums, fft_pass, string_match, look_up),
 )

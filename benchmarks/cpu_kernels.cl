@@ -116,3 +116,29 @@ kernel void histogram(global const uchar *data, global uint *counts, int each) {
     barrier(CLK_LOCAL_MEM_FENCE);
     counts[get_global_id(0)] = bins[get_local_id(0)];
 }
+
+kernel void row_sums(global const float *matrix, global float *sums, int width) {
+    int row = get_global_id(0);
+    float sum = 0;
+    for (int column = 0; column < width; column++) sum += matrix[row * width + column];
+    sums[row] = sum;
+}
+
+kernel void fft_pass(global const float2 *x, global const float2 *twiddles, global float2 *y, int span) {
+    int i = get_global_id(0), k = i & (span - 1);
+    float2 a = x[i], b = x[i + get_global_size(0)], w = twiddles[k];
+    b = (float2)(b.x * w.x - b.y * w.y, b.x * w.y + b.y * w.x);
+    y[2 * i - k] = a + b;
+    y[2 * i - k + span] = a - b;
+}
+
+kernel void string_match(global const uchar *text, constant uchar *word, global uchar *found, int length) {
+    int i = get_global_id(0), matched = 0;
+    while (matched < length && text[i + matched] == word[matched]) matched++;
+    found[i] = matched == length;
+}
+
+kernel void look_up(global const int *keys, global const float *table, global float *values) {
+    size_t i = get_global_id(0);
+    values[i] = table[keys[i]];
+}

@@ -55,7 +55,7 @@ def on_opencl(device):
 
 def on_numba(kernels):
     def measure(name, case):
-        if not hasattr(kernels, name):  # It has no work-groups.
+        if not hasattr(kernels, name):  # Only some have a version there, and none that needs work-groups.
             return None
         arguments = [each.copy() for each in case.arguments]
         return seconds(lambda: getattr(kernels, name)(*arguments)), arguments[case.output]

@@ -14,6 +14,7 @@ from functools import reduce
 
 from abreast.compiler import ir
 from abreast.compiler.lowering.bounds import Bounds, Check, Term, displacement, unwidened
+from abreast.compiler.lowering.clamps import Clamp
 from abreast.compiler.lowering.editing import Editor, suffixed, synchronises
 
 UNROLL = '!{!"llvm.loop.unroll.count", i32 4}'
@@ -38,14 +39,18 @@ class _Unsuitable(Exception):
 def add_fast_versions(editor: Editor, bounds: Bounds, checks: Checks, steady: Collection[ir.Instruction]) -> bool:
     """`steady` are the reads of arrays that nothing writes. Says whether any loop *gathers*; see `_Version.add`."""
     flow, gathers = ir.Flow(editor.function), False
-    outer = {loop.parent for loop in flow.loops}
-    for header in [loop.header for loop in flow.loops if loop not in outer][:_MOST_LOOPS]:
+    for header in [loop.header for loop in innermost(flow)][:_MOST_LOOPS]:
         try:
             gathers |= _Version(editor, bounds, checks, steady, flow, flow.loop_of[header]).add()
             flow = ir.Flow(editor.function)
         except _Unsuitable:
             editor.take()
     return gathers
+
+
+def innermost(flow: ir.Flow) -> list[ir.Loop]:
+    outer = {loop.parent for loop in flow.loops}
+    return [loop for loop in flow.loops if loop not in outer]
 
 
 def advise(module: ir.Module, latch: ir.Instruction, hint: str) -> None:
@@ -243,17 +248,17 @@ class _Version:
                 most = self._make(f"call i64 @llvm.smin.i64({most}, {last})")
             self._demand(f"icmp sge {self._counter[0]}, {least.text}", f"icmp sle {self._counter[1]}, {most.text}")
 
-    def _prepare_clamp(self, check: Check) -> "_Clamp":
+    def _prepare_clamp(self, check: Check) -> Clamp:
         fixed, varying = self._parts(check)
         if check.site.writing or check.traced or len(varying) != 1 or not varying[0][1]:
             raise _Unsuitable
         ((index, scale),) = varying
         index, signed = unwidened(index, self._inner)  # Clamping takes half the instructions in 32 bits.
-        clamp = _Clamp(self._editor, self._bounds, check, self._bounds.offset(fixed), index, scale, signed)
+        clamp = Clamp(self._editor, self._bounds, check, self._bounds.offset(fixed), index, scale, signed)
         self._conditions.append(clamp.possible)
         return clamp
 
-    def _copy(self, clamps: "list[_Clamp]", kept: list[Check]) -> list[ir.Block]:
+    def _copy(self, clamps: list[Clamp], kept: list[Check]) -> list[ir.Block]:
         at = {clamp.check.site.instruction: clamp for clamp in clamps}
         copies = []
         for block in self._blocks:
@@ -280,7 +285,7 @@ class _Version:
     def _in_copy(self, value: ir.Value) -> ir.Value:
         return ir.Value(value.type, _fast(value.text)) if value.text in self._inner else value
 
-    def _join(self, added: list[ir.Block], fast_branch: ir.Instruction, clamps: "list[_Clamp]") -> None:
+    def _join(self, added: list[ir.Block], fast_branch: ir.Instruction, clamps: list[Clamp]) -> None:
         """Both versions leave through one block, where what the loop computed is merged."""
         editor, function, header = self._editor, self._editor.function, self._loop.header
         verdict, merge, slow = (suffixed(header, suffix) for suffix in (".verdict", ".merge", ".slow"))
@@ -319,49 +324,6 @@ class _Version:
         source.terminator.labels = [between if each == target.name else each for each in source.terminator.labels]
         for phi in target.phis:
             phi.labels = [between if each == source.name else each for each in phi.labels]
-
-
-class _Clamp:
-    """A read at `base + scale * index`. Making one emits what must come before the loop."""
-
-    def __init__(
-        self, editor: Editor, bounds: Bounds, check: Check, base: ir.Value, index: ir.Value, scale: int, signed: bool
-    ) -> None:
-        self.check, self.index = check, index
-        self._editor, self._bounds, self._base, self._scale, self._signed = editor, bounds, base, scale, signed
-        make, bits = editor.value, index.type.bits
-        first, last = bounds.indices(check, base, scale, bits, signed)
-        near = make(f"icmp ult {make(f'add {base}, {1 << 60}')}, {1 << 61}")  # so that nothing above has wrapped
-        self.possible = make(f"and {near}, {make(f'icmp sle {first}, {last.text}').text}")
-        # Counted from the first valid index, and unsigned, an index has only one bound to keep.
-        self._start = bounds.offset([(base, 1), (first, scale)])
-        ends = first, make(f"sub {last}, {first.text}")
-        self._first, self._most = (each if bits == 64 else make(f"trunc {each} to {index.type}") for each in ends)
-        self._farthest = make(f"alloca {index.type}")
-        self.slot = editor.unmake()
-        editor.do(f"store {index.type} 0, {self._farthest}")
-
-    def apply(self, read: ir.Instruction, index: ir.Value) -> None:
-        editor, make, type, site = self._editor, self._editor.value, index.type, self.check.site
-        counted, earlier = make(f"sub {index}, {self._first.text}"), make(f"load {type}, {self._farthest}")
-        editor.do(f"store {make(f'call {type} @llvm.umax.{type}({earlier}, {counted})')}, {self._farthest}")
-        clamped = editor.widen(make(f"call {type} @llvm.umin.{type}({counted}, {self._most})"))
-        start = make(f"getelementptr i8, {self.check.root}, {self._start}")
-        read.operands[site.operand] = make(f"getelementptr [{self._scale} x i8], {start}, {clamped}")
-        if site.offset is not None:
-            read.operands[site.operand - 1] = ir.integer(site.offset.type, 0)
-
-    def was_idle(self) -> ir.Value:
-        """Whether every index so far was in bounds."""
-        make = self._editor.value
-        return make(f"icmp ule {make(f'load {self.index.type}, {self._farthest}')}, {self._most.text}")
-
-    def report(self) -> None:
-        make, bounds = self._editor.value, self._bounds
-        farthest = make(f"load {self.index.type}, {self._farthest}")
-        index = self._editor.widen(make(f"add {farthest}, {self._first.text}"), "sext" if self._signed else "zext")
-        offset = bounds.offset([(self._base, 1), (index, self._scale)])
-        bounds.require(self.was_idle(), bounds.code_of(self.check.site, self.check.extents[0]), offset)
 
 
 def _fast(name: str) -> str:

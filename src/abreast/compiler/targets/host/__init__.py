@@ -7,8 +7,10 @@ from one barrier to the next. `build` is the way in, and caches two stages:
                             width       a count of its cycles says how many lanes suit it
 
     once for each `gang`    addresses   addresses become 32-bit offsets, and `private` gives each lane its arrays
-    that launches need,     regions     the function is cut at its barriers
-    by `generate`           widen       each region is rewritten for a whole gang: its flow here, its values in `lanes`,
+    that launches need,     invariants  arithmetic that no item changes is set aside
+    by `generate`           regions     the function is cut at its barriers, and some values are `kept` across them
+                            widen       each region is rewritten for a whole gang: its flow here, its values in `lanes`,
                                         its instructions in `operations`, `memory` and `atomics`
+                            scalar      or it stays as it is, for a gang of one
                             driver      loops run the regions for every gang of a range of groups
 """

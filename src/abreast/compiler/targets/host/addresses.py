@@ -13,6 +13,7 @@ from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Value
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.targets.host import pointers
+from abreast.compiler.targets.host.opcodes import ACCESSES
 from abreast.compiler.targets.host.private import Arrays
 from abreast.compiler.targets.host.writer import wrapped
 from abreast.compiler.uniformity import Uniformity
@@ -30,7 +31,7 @@ class Offset(NamedTuple):
 def narrow(editor: Editor, uniformity: Uniformity, lows: Mapping[str, Value | None], arrays: Arrays) -> None:
     """`lows` has the pointer arguments that are near enough, each with where its bytes start, if not at 0."""
     _Narrower(editor, uniformity, lows, arrays).run()
-    remove_dead(editor.function)
+    _remove_dead(editor.function)
 
 
 class _Narrower:
@@ -79,7 +80,7 @@ class _Narrower:
             self._anchors[instruction.value.text], start = self._arrays.replace(self._editor, instruction)
             self._offsets[instruction.value.text] = Offset(start)
             return
-        if instruction.opcode not in pointers.ACCESSES or not self._redirect(instruction):
+        if instruction.opcode not in ACCESSES or not self._redirect(instruction):
             self._editor.add(instruction)
         name = instruction.name
         if name and instruction.type.kind == "pointer" and instruction.opcode in pointers.DERIVING:
@@ -238,11 +239,9 @@ class _Narrower:
         return self._made[text]
 
 
-def remove_dead(function: ir.Function) -> None:
+def _remove_dead(function: ir.Function) -> None:
     definitions = function.definitions()
-    pending = [
-        each for each in function.instructions() if not each.name or each.opcode in pointers.ACCESSES or each.callee
-    ]
+    pending = [each for each in function.instructions() if not each.name or each.opcode in ACCESSES or each.callee]
     live = set(pending)
     while pending:
         for operand in pending.pop().operands:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction
 from abreast.compiler.targets.host.lanes import Lanes, Leaves
+from abreast.compiler.targets.host.opcodes import ATOMICS
 from abreast.compiler.targets.host.pointers import ONE_THREAD
 
 # For each operation that lanes can do among themselves first: how, and the operand that changes nothing.
@@ -37,7 +38,7 @@ def widen(lanes: Lanes, atomic: Instruction, is_read: bool) -> Leaves:
 
 def unlocked(instruction: Instruction) -> list[str]:
     """Plain instructions for an atomic on memory that one thread owns. Any other instruction stays as it is."""
-    if instruction.opcode not in ("atomicrmw", "cmpxchg") or ONE_THREAD not in instruction.suffix:
+    if instruction.opcode not in ATOMICS or ONE_THREAD not in instruction.suffix:
         return [str(instruction)]
     name, (pointer, operand, *others), operation = instruction.name, instruction.operands, instruction.predicate
     type = operand.type

@@ -27,8 +27,9 @@ from abreast.compiler.targets.host.writer import POINTER, Writer
 COUNT = Value(ir.I32, "%count")  # of a ragged gang's items
 STREAMING = Value(ir.I64, "%streaming")  # the bits that must be clear in an address for a store to pass the cache by
 
+# It defines `regions.RECORD`.
 # The status is a 32-bit code, then at 8 bytes the fault's detail and the item's position. The first fault is kept.
-RECORD = """
+RECORDER = """
 define internal void @abreast.record(ptr %status, i32 %code, i64 %detail, i64 %x, i64 %y, i64 %z) cold noinline {
   %tried = cmpxchg ptr %status, i32 0, i32 %code seq_cst seq_cst
   %first = extractvalue { i32, i1 } %tried, 1

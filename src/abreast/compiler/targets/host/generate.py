@@ -69,7 +69,7 @@ def generate(item: Item, gang: Gang, processor: Processor) -> Generated:
         text = "\n".join([str(module), *(widen.widen(each, strides, known, gang, processor) for each in functions)])
     else:
         return generate(item, Gang(1, gang.axis), processor)
-    text += driver.RECORD + driver.write(item.convention, gang, memory.nbytes, preamble, found, processor)
+    text += driver.RECORDER + driver.write(item.convention, gang, memory.nbytes, preamble, found, processor)
     built = passes.run(text, processor, _TIDYING)
     if gang.width == 1:
         built = scalar.optimise(built, processor)

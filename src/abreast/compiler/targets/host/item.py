@@ -11,6 +11,7 @@ from abreast.compiler.lowering.ids import field
 from abreast.compiler.targets.host import machine, passes, pointers, private
 from abreast.compiler.targets.host.gang import MOST_GROUP_ITEMS, Item
 from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.opcodes import ACCESSES, ATOMICS, BARRIER
 from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
 from abreast.compiler.targets.host.width import widest
 from abreast.compiler.targets.host.writer import POINTER
@@ -56,7 +57,7 @@ def _optimise(lowered: lowering.Lowered, processor: Processor) -> tuple[Editor, 
     _define_padding(function)
     _simplify_local_accesses(function)
     function.suffix += ' "no-builtins"'
-    if barrier := module.functions.get("@abreast.barrier"):
+    if barrier := module.functions.get(BARRIER):
         barrier.suffix += " noduplicate"  # Each copy would start a region of its own.
     optimised = llvm.parse(str(module))
     passes.optimise(optimised, processor)
@@ -116,7 +117,7 @@ def _simplify_local_accesses(function: ir.Function) -> None:
     """One thread runs a whole group, so local memory needs no locked instruction, and can't change by itself."""
     roots = pointers.Roots(function)
     for instruction in function.instructions():
-        if instruction.opcode in pointers.ACCESSES and roots.of(pointers.accessed(instruction)[0]) == {LOCAL_MEMORY}:
+        if instruction.opcode in ACCESSES and roots.of(pointers.accessed(instruction)[0]) == {LOCAL_MEMORY}:
             instruction.flags = [flag for flag in instruction.flags if flag != "volatile"]
-            if instruction.opcode in ("atomicrmw", "cmpxchg") and "syncscope" not in instruction.suffix:
+            if instruction.opcode in ATOMICS and "syncscope" not in instruction.suffix:
                 instruction.suffix = f" {pointers.ONE_THREAD}{instruction.suffix}"

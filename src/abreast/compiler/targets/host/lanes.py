@@ -13,21 +13,12 @@ from dataclasses import replace
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Type, Value
+from abreast.compiler.targets.host.aggregates import extraction, insertion, is_aggregate, leaf_types, member_types
 from abreast.compiler.targets.host.machine import Processor
 from abreast.compiler.targets.host.writer import Writer, poison, vector, zero
 from abreast.compiler.uniformity import Uniformity
 
 Leaves = list[Value]
-
-
-def member_types(type: Type) -> list[Type]:
-    return list(type.members) if type.kind == "struct" else [type.element] * type.count
-
-
-def leaf_types(type: Type) -> list[Type]:
-    if type.kind in ("vector", "array", "struct"):
-        return [leaf for member in member_types(type) for leaf in leaf_types(member)]
-    return [type]
 
 
 def _as_it_is(instruction: Instruction) -> list[str]:
@@ -90,20 +81,19 @@ class Lanes(Writer):
 
     def scalars(self, value: Value) -> Iterator[Value]:
         """Takes apart one item's value."""
-        if value.type.kind not in ("vector", "array", "struct"):
+        if not is_aggregate(value.type):
             yield value
             return
-        pick = f"extractelement {value}, i32" if value.type.kind == "vector" else f"extractvalue {value},"
         for index, type in enumerate(member_types(value.type)):
-            yield from self.scalars(value.elements[index] if value.elements else self.pure(type, f"{pick} {index}"))
+            member = value.elements[index] if value.elements else self.pure(type, extraction(value, index))
+            yield from self.scalars(member)
 
     def _assemble(self, type: Type, scalars: Iterator[Value]) -> Value:
-        if type.kind not in ("vector", "array", "struct"):
+        if not is_aggregate(type):
             return next(scalars)
-        insert, kind = ("insertelement", "i32") if type.kind == "vector" else ("insertvalue", "")
         whole = poison(type)
         for index, member in enumerate(member_types(type)):
-            whole = self.pure(type, f"{insert} {whole}, {self._assemble(member, scalars)}, {kind} {index}")
+            whole = self.pure(type, insertion(whole, self._assemble(member, scalars), index))
         return whole
 
     # Masks

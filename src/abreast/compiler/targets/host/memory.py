@@ -14,10 +14,12 @@ from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Type, Value
 from abreast.compiler.ir.types import SIMPLE
 from abreast.compiler.targets.host import atomics, operations, pointers
+from abreast.compiler.targets.host.aggregates import insertion
 from abreast.compiler.targets.host.driver import STREAMING, Window
 from abreast.compiler.targets.host.gang import LINE_BYTES
 from abreast.compiler.targets.host.guesses import Guesses
 from abreast.compiler.targets.host.lanes import Lanes, Leaves
+from abreast.compiler.targets.host.opcodes import ATOMICS
 from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
 from abreast.compiler.targets.host.scratch import BASE
 from abreast.compiler.targets.host.spacing import evenly_spaced
@@ -57,7 +59,7 @@ class Memory:
 
     def widen(self, instruction: Instruction) -> Leaves:
         lanes = self._lanes
-        if instruction.opcode not in ("load", "store"):
+        if instruction.opcode in ATOMICS:
             return atomics.widen(lanes, instruction, instruction.name in self._used)
         pointer, type = pointers.accessed(instruction)
         if instruction.flags or not operations.is_plain(type.scalar):
@@ -247,7 +249,7 @@ class _Load(_Access):
             return [lanes.shuffle(joined, None, range(leaf, count * lanes.width, count)) for leaf in range(count)]
         whole = poison(lanes.wide(self.type))
         for lane, single in enumerate(singles):
-            whole = lanes.pure(whole.type, f"insertelement {whole}, {single}, i32 {lane}")
+            whole = lanes.pure(whole.type, insertion(whole, single, lane))
         return [whole]
 
 
@@ -275,9 +277,8 @@ class _Store(_Access):
             return self._masked(span)
         # AVX2's masked store is very slow on some processors, so the rest is ways around it.
         if self.owned:
-            old = lanes.value(
-                span.type, f"load volatile {span.type}, {span.start}, {self.align}"
-            )  # else LLVM makes one
+            # But for `volatile`, LLVM would make a masked store of these.
+            old = lanes.value(span.type, f"load volatile {span.type}, {span.start}, {self.align}")
             lanes.do(f"store {lanes.select(self.wanted(span), self._data(span), old)}, {span.start}, {self.align}")
             return []
         if not gapless:

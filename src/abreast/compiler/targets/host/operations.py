@@ -9,10 +9,10 @@ from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Type, Value
 from abreast.compiler.ir.model import BINARY, CASTS
 from abreast.compiler.ir.types import SIMPLE, struct_type
-from abreast.compiler.targets.host.lanes import Lanes, Leaves, leaf_types, member_types
+from abreast.compiler.targets.host.aggregates import leaf_types, member_types
+from abreast.compiler.targets.host.lanes import Lanes, Leaves
 from abreast.compiler.targets.host.writer import zero
 
-_DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 # Intrinsics that take vectors, and give in each lane exactly what they give for a scalar.
 _ELEMENTWISE = re.compile(
     r"@llvm\.(?P<name>fma|fmuladd|sqrt|fabs|copysign|floor|ceil|trunc|rint|nearbyint|round|roundeven|canonicalize"
@@ -24,7 +24,7 @@ _ELEMENTWISE = re.compile(
 def widen(lanes: Lanes, instruction: Instruction) -> Leaves:
     opcode, operands = instruction.opcode, instruction.operands
     types = leaf_types(instruction.type)
-    if opcode in _DIVISIONS:
+    if opcode in ir.DIVISIONS:
         return _divide(lanes, instruction)
     if opcode in ("and", "or", "xor"):
         return [lanes.binary(opcode, *pair) for pair in zip(*map(lanes.leaves, operands), strict=True)]
@@ -42,7 +42,7 @@ def widen(lanes: Lanes, instruction: Instruction) -> Leaves:
     if opcode == "select":
         return _select(lanes, *operands)
     if opcode == "getelementptr" and instruction.type.kind == "pointer":
-        return [address(lanes, instruction)]
+        return [_address(lanes, instruction)]
     if opcode in ("extractelement", "insertelement", "shufflevector", "extractvalue", "insertvalue"):
         return _rearrange(lanes, instruction)
     if found := _ELEMENTWISE.match(instruction.callee):
@@ -50,7 +50,7 @@ def widen(lanes: Lanes, instruction: Instruction) -> Leaves:
     return lanes.lane_by_lane(instruction)
 
 
-def address(lanes: Lanes, step: Instruction) -> Value:
+def _address(lanes: Lanes, step: Instruction) -> Value:
     """Uniform operands stay scalars, which lets a gather use a base and narrow offsets."""
     operands = (each if lanes.stride(each) == 0 else lanes.operands(each)[0] for each in step.operands)
     return lanes.pure(lanes.wide(step.type), f"getelementptr {step.element_type}, {', '.join(map(str, operands))}")

@@ -6,14 +6,13 @@ from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Type, Value
 
 DERIVING = frozenset({"getelementptr", "phi", "select", "freeze"})
-ACCESSES = frozenset({"load", "store", "atomicrmw", "cmpxchg"})
 LOCAL_MEMORY = "%local_memory"  # the argument that is the root of all of it
 ONE_THREAD = 'syncscope("singlethread")'
 _WIDEST_GAP = 3  # elements between those of two lanes, beyond which a wide access mostly moves what nobody wants
 
 
 def accessed(access: Instruction) -> tuple[Value, Type]:
-    """The pointer of one of the `ACCESSES`, and the type that it finds there."""
+    """The pointer of one of `opcodes.ACCESSES`, and the type that it finds there."""
     if access.opcode == "store":
         return access.operands[1], access.operands[0].type
     return access.operands[0], access.type if access.opcode == "load" else access.operands[1].type

@@ -5,11 +5,12 @@ from dataclasses import replace
 from abreast.compiler import ir
 from abreast.compiler.lowering import llvm
 from abreast.compiler.lowering.editing import Editor, tainted
-from abreast.compiler.lowering.loops import UNROLL, advise
+from abreast.compiler.lowering.loops import UNROLL, advise, innermost
 from abreast.compiler.targets.host import atomics, passes
 from abreast.compiler.targets.host.driver import COUNT
 from abreast.compiler.targets.host.gang import ENTRY, LINE_BYTES
 from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.opcodes import ATOMICS
 from abreast.compiler.targets.host.regions import STOPPED
 from abreast.compiler.uniformity import AGREEMENT
 
@@ -27,7 +28,7 @@ def adapt(module: ir.Module, region: ir.Function) -> ir.Function:
             editor.alias(instruction.name, instruction.operands[0])
         elif instruction.opcode == "unreachable":
             editor.do(f"ret i64 {STOPPED}")
-        elif instruction.opcode in ("atomicrmw", "cmpxchg"):
+        elif instruction.opcode in ATOMICS:
             for line in atomics.unlocked(instruction):
                 editor.do(line)
         else:
@@ -46,10 +47,9 @@ def optimise(inlined: llvm.Module, processor: Processor) -> llvm.Module:
     flow = ir.Flow(function)
     looped = (each for name in flow.loop_of for each in flow.blocks[name].instructions)
     from_data = tainted(function, (each.value.text for each in looped if each.opcode == "load"))
-    outer = {loop.parent for loop in flow.loops}
-    for loop in flow.loops:
+    for loop in innermost(flow):
         size = sum(len(flow.blocks[name].instructions) for name in loop.blocks)
-        if loop not in outer and len(loop.latches) == 1 and size <= _SHORT_INSTRUCTIONS:
+        if len(loop.latches) == 1 and size <= _SHORT_INSTRUCTIONS:
             # An exit that leaves the driver's loops too is a fault.
             ends = (flow.blocks[source].terminator for source, target in loop.exits if target in flow.loop_of)
             # Where data end a loop, unrolling would only add branches to mispredict.

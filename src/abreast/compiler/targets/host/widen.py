@@ -10,12 +10,14 @@ from functools import partial
 
 from abreast.compiler import ir
 from abreast.compiler.ir import Instruction, Value
-from abreast.compiler.targets.host import operations, pointers
+from abreast.compiler.targets.host import operations
+from abreast.compiler.targets.host.aggregates import leaf_types
 from abreast.compiler.targets.host.driver import COUNT
 from abreast.compiler.targets.host.gang import Gang
-from abreast.compiler.targets.host.lanes import Lanes, leaf_types
+from abreast.compiler.targets.host.lanes import Lanes
 from abreast.compiler.targets.host.machine import Processor
 from abreast.compiler.targets.host.memory import Arrays, Memory
+from abreast.compiler.targets.host.opcodes import ACCESSES
 from abreast.compiler.targets.host.regions import STOPPED
 from abreast.compiler.targets.host.steady import Steadiness
 from abreast.compiler.targets.host.writer import zero
@@ -136,7 +138,7 @@ class _Walk:
             # Lane 0 may be idle, and then need not keep the promises that the flags make.
             opcode = "add" if instruction.opcode == "or" else instruction.opcode
             lanes.do(str(replace(instruction, opcode=opcode, flags=[])))
-        elif instruction.opcode in pointers.ACCESSES:
+        elif instruction.opcode in ACCESSES:
             lanes.define(instruction, self._memory.widen(instruction))
         elif self._widens_a_stride(instruction):
             # Mostly only a check wants this index in 64 bits, and only when it is not steady.

@@ -14,7 +14,9 @@ from abreast.compiler.lowering.editing import tainted
 from abreast.compiler.targets.host import pointers
 from abreast.compiler.targets.host.guesses import Guesses
 from abreast.compiler.targets.host.machine import Processor
+from abreast.compiler.targets.host.opcodes import ACCESSES, ATOMICS, BARRIER
 from abreast.compiler.targets.host.pointers import LOCAL_MEMORY
+from abreast.compiler.targets.host.private import size_of
 from abreast.compiler.uniformity import Uniformity
 
 _MOST_OPERATIONS = 20_000  # on registers, in all of a gang's code; beyond it, compiling takes many seconds
@@ -34,18 +36,15 @@ _LATENCIES = {"load": 5, "mul": 3, "fadd": 3, "fsub": 3, "fmul": 4, "call": 3, "
 def widest(function: ir.Function, processor: Processor) -> int:
     flow, lanes = ir.Flow(function), processor.lanes
     operations = sum(
-        _ACCESS_OPERATIONS if each.opcode in pointers.ACCESSES else _words(each.type)
-        for each in function.instructions()
+        _ACCESS_OPERATIONS if each.opcode in ACCESSES else _words(each.type) for each in function.instructions()
     )
     if not flow.reducible or operations > _MOST_OPERATIONS or _may_wait_for_a_neighbour(function, flow):
         return 1
     estimate = _Estimate(function, flow, processor)
-    has_barriers = any(each.callee == "@abreast.barrier" for each in function.instructions())
+    has_barriers = any(each.callee == BARRIER for each in function.instructions())
     if not has_barriers and estimate.in_lanes > 0.9 * estimate.alone:
         return 1
-    private = sum(
-        each.element_type.size for each in function.instructions() if each.opcode == "alloca" and each.element_type
-    )
+    private = sum(size_of(each) for each in function.instructions() if each.opcode == "alloca")
     registers = estimate.most_registers()
     while registers > 1 and (registers * operations > _QUICK_OPERATIONS or registers * lanes * private > _MOST_SCRATCH):
         registers //= 2
@@ -55,11 +54,7 @@ def widest(function: ir.Function, processor: Processor) -> int:
 def _may_wait_for_a_neighbour(function: ir.Function, flow: ir.Flow) -> bool:
     """In lockstep, an item that spins on a lock would keep the one that holds it from going on."""
     looped = [each for name in flow.loop_of for each in flow.blocks[name].instructions]
-    signals = (
-        each.value.text
-        for each in looped
-        if each.opcode in ("atomicrmw", "cmpxchg") or (each.opcode == "load" and each.flags)
-    )
+    signals = (each.value.text for each in looped if each.opcode in ATOMICS or (each.opcode == "load" and each.flags))
     heard = tainted(function, signals)
     return any(each.opcode in ("br", "switch") and each.operands and each.operands[0].text in heard for each in looped)
 
@@ -97,7 +92,7 @@ class _Estimate:
         """For one value of a gang."""
         if not self._recurrences:  # With no loop, gangs overlap by themselves, and long ones only come in bursts.
             code = (each for name in self._order for each in self._flow.blocks[name].instructions)
-            sizes = (pointers.accessed(each)[1].size for each in code if each.opcode in pointers.ACCESSES)
+            sizes = (pointers.accessed(each)[1].size for each in code if each.opcode in ACCESSES)
             most = 2 if max(sizes, default=0) > 4 else 4
         elif self._gathering > 0.6 * self.in_lanes and max(self._recurrences) <= _LATENCIES["load"]:
             most = 1  # No turn waits for the last, and the cache follows only so many rows at once.
@@ -132,7 +127,7 @@ class _Estimate:
 
     def _in_lanes(self, instruction: Instruction) -> float:
         lanes, opcode = self._processor.lanes, instruction.opcode
-        if opcode in ("atomicrmw", "cmpxchg"):
+        if opcode in ATOMICS:
             return 0.1 if self._guess(instruction.operands[0]) == 0 else 2
         if opcode in ("load", "store"):
             pointer, type = pointers.accessed(instruction)

@@ -86,7 +86,6 @@ class Writer:
         """It holds `initial` from the start of the function."""
         slot = Value(POINTER, self.name())
         self._slots.append(f"{slot.text} = alloca {type}, {_align(type)}")
-
         if initial is not None:
             self._slots.append(f"store {initial}, {slot}, {_align(type)}")
         return slot
