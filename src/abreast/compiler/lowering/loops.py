@@ -17,11 +17,9 @@ from abreast.compiler.lowering.bounds import Bounds, Check, Term, displacement, 
 from abreast.compiler.lowering.clamps import Clamp
 from abreast.compiler.lowering.editing import Editor, suffixed, synchronises
 
-UNROLL = '!{!"llvm.loop.unroll.count", i32 4}'
-
 _FAST = ".fast"
 _MOST_INSTRUCTIONS = 400  # a longer loop has enough to do between its branches, and is not worth copying
-_SHORT_INSTRUCTIONS = 20
+_SHORT_INSTRUCTIONS, _UNROLLED_TURNS = 20, 4
 _MOST_LOOPS = 256  # each takes a pass over the function
 _PURE = frozenset({"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "sext", "zext", "trunc"})
 _NEGATED = {"eq": "ne", "sge": "slt", "sgt": "sle", "uge": "ult", "ugt": "ule"}
@@ -53,13 +51,14 @@ def innermost(flow: ir.Flow) -> list[ir.Loop]:
     return [loop for loop in flow.loops if loop not in outer]
 
 
-def advise(module: ir.Module, latch: ir.Instruction, hint: str) -> None:
+def advise(module: ir.Module, latch: ir.Instruction, hint: str, number: int) -> None:
     """Hints at how to compile the loop that this branch closes, unless something has spoken of unrolling it."""
     nodes = module.metadata
     given = re.findall(r"!\d+", nodes.get(latch.metadata.get("llvm.loop", ""), ""))
     if not any("llvm.loop.unroll" in nodes[name] for name in given):
         last = max((int(name[1:]) for name in nodes if name[1:].isdigit()), default=0)
-        nodes[f"!{last + 1}"], nodes[f"!{last + 2}"] = f"distinct !{{!{last + 1}, !{last + 2}}}", hint
+        nodes[f"!{last + 1}"] = f"distinct !{{!{last + 1}, !{last + 2}}}"
+        nodes[f"!{last + 2}"] = f'!{{!"llvm.loop.{hint}", i32 {number}}}'
         latch.metadata = latch.metadata | {"llvm.loop": f"!{last + 1}"}
 
 
@@ -123,7 +122,7 @@ class _Version:
         branch = next(block for block in copies if block.name == _fast(self._latch)).terminator
         gathers = walks and bool(clamps) and len(self._body) <= _SHORT_INSTRUCTIONS
         if gathers:  # Clamps make a short loop look long, and LLVM would unroll it less than it does without them.
-            advise(self._editor.module, branch, UNROLL)
+            advise(self._editor.module, branch, "unroll.count", _UNROLLED_TURNS)
         self._join([choice, *copies], branch, clamps)
         return gathers
 

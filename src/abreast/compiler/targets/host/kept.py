@@ -33,7 +33,7 @@ class Kept:
 
     def __init__(self, function: ir.Function, scratch: Scratch) -> None:
         self.definitions = function.definitions()
-        self._scratch = scratch
+        self.scratch = scratch
         self._strides: dict[str, Stride] = {}
         self._places: dict[tuple[str, tuple[int, ...]], int] = {}
 
@@ -92,8 +92,8 @@ class Kept:
         """A value with a stride is kept once for the gang, as that of lane 0."""
         varies = self._strides.get(name, 0) is None
         if (name, path) not in self._places:
-            nbytes = type.size * (self._scratch.width if varies else 1)
-            self._places[name, path] = self._scratch.reserve(nbytes, type.alignment)
+            nbytes = type.size * (self.scratch.width if varies else 1)
+            self._places[name, path] = self.scratch.reserve(nbytes, type.alignment)
         place = editor.value(f"getelementptr i8, {BASE}, i64 {self._places[name, path]}")
         place = editor.value(f"getelementptr {type}, {place}, {LANE}") if varies else place
         return f"{place}, align {type.alignment}"

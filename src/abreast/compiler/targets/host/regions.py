@@ -134,10 +134,22 @@ class _Cutter:
             self._copy(self._flow.blocks[name], names)
         self._leave()
         code, detail = editor.value("load i32, ptr %region.code"), editor.value("load i64, ptr %region.detail")
-        position = ", ".join(f"i64 %position.{dimension}" for dimension in range(3))
-        editor.do(f"call void {RECORD}(ptr {STATUS}, {code}, {detail}, {position})")
-        self._end("%region.faulted", "unreachable")
+        self._record("%region.faulted", code, detail)
         return Region(tickets, function, list(self._outcomes))
+
+    def _fault(self, block: str, code: Value, detail: Value) -> None:
+        """A gang's faults share one long piece of code. For one item, setting a shared call's operands slows loops."""
+        if self._kept.scratch.width == 1:
+            self._record(block, code, detail)
+            return
+        self._editor.do(f"store {code}, ptr %region.code")
+        self._editor.do(f"store {detail}, ptr %region.detail")
+        self._end(block, "br label %region.faulted")
+
+    def _record(self, block: str, code: Value, detail: Value) -> None:
+        position = ", ".join(f"i64 %position.{dimension}" for dimension in range(3))
+        self._editor.do(f"call void {RECORD}(ptr {STATUS}, {code}, {detail}, {position}) nomerge")
+        self._end(block, "unreachable")
 
     def _end(self, name: str, terminator: str | Instruction) -> None:
         block = Block(name, self._editor.take())
@@ -190,9 +202,7 @@ class _Cutter:
         for instruction in block.instructions[len(phis) : -1]:
             operands = [self._read(operand) for operand in instruction.operands]
             if instruction.callee == FAULT:
-                editor.do(f"store {operands[0]}, ptr %region.code")
-                editor.do(f"store {operands[1]}, ptr %region.detail")
-                self._end(block.name, "br label %region.faulted")
+                self._fault(block.name, *operands)
                 return
             if instruction.callee == "@abreast.faulted":
                 code = editor.value(f"load volatile i32, ptr {STATUS}")

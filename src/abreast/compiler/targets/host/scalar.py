@@ -5,7 +5,7 @@ from dataclasses import replace
 from abreast.compiler import ir
 from abreast.compiler.lowering import llvm
 from abreast.compiler.lowering.editing import Editor, tainted
-from abreast.compiler.lowering.loops import UNROLL, advise, innermost
+from abreast.compiler.lowering.loops import advise, innermost
 from abreast.compiler.targets.host import atomics, passes
 from abreast.compiler.targets.host.driver import COUNT
 from abreast.compiler.targets.host.gang import ENTRY, LINE_BYTES
@@ -15,7 +15,6 @@ from abreast.compiler.targets.host.regions import STOPPED
 from abreast.compiler.uniformity import AGREEMENT
 
 _SHORT_INSTRUCTIONS = 32  # in a longer loop, counting the turns costs little
-_ALIGN = f'!{{!"llvm.loop.align", i32 {LINE_BYTES}}}'  # A short loop that straddles two lines is fetched more slowly.
 
 
 def adapt(module: ir.Module, region: ir.Function) -> ir.Function:
@@ -50,9 +49,16 @@ def optimise(inlined: llvm.Module, processor: Processor) -> llvm.Module:
     for loop in innermost(flow):
         size = sum(len(flow.blocks[name].instructions) for name in loop.blocks)
         if len(loop.latches) == 1 and size <= _SHORT_INSTRUCTIONS:
-            # An exit that leaves the driver's loops too is a fault.
-            ends = (flow.blocks[source].terminator for source, target in loop.exits if target in flow.loop_of)
-            # Where data end a loop, unrolling would only add branches to mispredict.
-            is_regular = from_data.isdisjoint(end.operands[0].text for end in ends)
-            advise(module, flow.blocks[loop.latches[0]].terminator, UNROLL if is_regular else _ALIGN)
+            advise(module, flow.blocks[loop.latches[0]].terminator, *_hint(flow, loop, from_data))
     return passes.run(str(module), processor, ("loop_unroll", "instruction_combine", "simplify_cfg"))
+
+
+def _hint(flow: ir.Flow, loop: ir.Loop, from_data: set[str]) -> tuple[str, int]:
+    """For a short loop. Where data end it, every further exit is one more branch to mispredict."""
+    # The other exits leave the driver's loops too, which only a fault does.
+    ends = [flow.blocks[source].terminator for source, target in loop.exits if target in flow.loop_of]
+    if from_data.isdisjoint(end.operands[0].text for end in ends):
+        return "unroll.count", 4
+    if len(ends) == 1 < len(loop.exits):  # LLVM gives a loop with checks no second one for the turns that are left.
+        return "unroll.count", 2
+    return "align", LINE_BYTES  # A loop that straddles two lines is fetched more slowly.
