@@ -95,3 +95,13 @@ def test_short_checks_agree_with_plain_ones(body):
             assert faults or out == right
         faulty += bool(faults)
     assert 5 < faulty < turns - 5
+
+
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize("array", ["int own[16] = {1}", "local int own[16]", "global const int *own = a"])
+def test_an_offset_that_wraps_to_below_the_array_is_caught(array, width):
+    write = "" if "global" in array else "own[a[1]] = 1;"
+    source = f"kernel void k(global const int *a, global int *out) {{ {array}; {write} *out = own[(long)*a << 32]; }}"
+    kernel = direct.with_width(direct.load(source, checked=True), width)
+    fault = direct.run(kernel, np.int32([2**31 - 1, 3]), np.zeros(1, np.int32), global_size=8)
+    assert (fault.kind, fault.offset) == ("bounds", -(2**34))

@@ -1,4 +1,4 @@
-"""Gives a counted loop that has checks a second version, without them, which runs when that is known to be safe.
+"""Gives a counted loop that has checks a second version, with fewer, which runs when that is known to be safe.
 
 A branch before each load stops a GPU from overlapping the loads of several turns, and that made SpMV four times
 slower. So an access that moves linearly with the counter is checked before the loop, at both of its ends. A read at
@@ -220,7 +220,7 @@ class _Version:
         return [(f, scale) for f, _, scale in found if f], [(index, scale) for f, index, scale in found if not f]
 
     def _check_ends(self, check: Check) -> bool:
-        """Checks an access before the loop, if it is linear."""
+        """Checks an access before the loop, if it is linear. `_keep_limits` completes that."""
         fixed, varying = self._parts(check)
         try:
             ends = [(self._ends(index), scale) for index, scale in varying]

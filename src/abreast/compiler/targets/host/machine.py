@@ -59,7 +59,7 @@ class Processor:
 def host() -> Processor:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    # Unrolling a loop in part only adds code, once each of its instructions does the work of a gang.
+    # Unrolling a loop in part only adds code, once each instruction does the work of a gang. `scalar` asks for it.
     for option in ("-unroll-runtime=false", "-unroll-allow-partial=false", "-disable-loop-idiom-all"):
         binding.set_option("abreast", option)
     features = frozenset(name for name, present in binding.get_host_cpu_features().items() if present)

@@ -2,8 +2,7 @@
 
 Lanes whose addresses are a small stride apart share one wide access, and the rest gather or scatter. Where the stride
 is only likely, the addresses are compared as the kernel runs. Memory that the thread owns may be read in idle lanes,
-and written back as it was.
-An array may be read in idle lanes, and between lanes, as long as that stays within it.
+and written back as it was. An array may be read in idle lanes, and between lanes, as long as that stays within it.
 """
 
 from abc import ABC, abstractmethod
@@ -209,6 +208,7 @@ class _Load(_Access):
             return whole()
         if self.maskable and type.count == lanes.width:
             return masked()
+        # A full gang, which is the usual one, need not ask.
         (inside,) = lanes.if_full(lambda: [_TRUE], lambda: [self._lies_in_array(span)])
         return lanes.cases(inside, whole, self._gather if self.maskable and self.type.count == 1 else self.one_by_one)
 
@@ -226,7 +226,9 @@ class _Load(_Access):
         lanes = self.lanes
         gathers = lanes.processor.has_masked_access and self.type.scalar.size >= 4
         is_regular = self.spaced or lanes.stride(self.pointer) is not None
-        if gathers and self.type.count <= (2 if lanes.processor.has_mask_registers else 0 if is_regular else 1):
+        # AVX2's gather is no faster than a load for each lane, so it only saves taking the addresses apart.
+        pays = self.type.count <= 2 if lanes.processor.has_mask_registers else self.type.count == 1 and not is_regular
+        if gathers and pays:
             return self._gather()
         return lanes.if_full(self._unrolled, self._gather if gathers and self.type.count <= 4 else self.one_by_one)
 
@@ -315,9 +317,7 @@ class _Store(_Access):
     def _unrolled(self) -> Leaves:
         lanes, joined = self.lanes, self._joined()
         count, width = self.type.count, lanes.width
-        if (
-            count > 1 and count * self.type.scalar.size == 8
-        ):  # Put in order all at once, these can then be stored as one number each.
+        if count > 1 and count * self.type.scalar.size == 8:  # One shuffle for all, and each is a single number.
             picks = (leaf * width + lane for lane in range(width) for leaf in range(count))
             ordered = lanes.shuffle(joined, None, picks)
             joined = lanes.cast("bitcast", ordered, lanes.wide(SIMPLE["double"]))
