@@ -16,8 +16,8 @@ class Backlog:
         self.stalled: list[tuple[c_uint8, Batch]] = []
         self._followers: dict[int, list[Batch]] = {}  # of each batch that stands aside, or has only partly started
 
-    def first(self) -> Batch | None:
-        """The next to start, which is then at the front of `queue`."""
+    def bring_forward(self) -> Batch | None:
+        """Puts the next batch to start at the front of `queue`, and returns it."""
         queue, followers = self.queue, self._followers
         if followers:
             for place, (flag, batch) in enumerate(self.stalled):

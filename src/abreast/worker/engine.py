@@ -43,19 +43,19 @@ MOST_STREAMS = 8  # CUDA has eight hardware queues, and streams that share one w
 
 
 @dataclass(slots=True, eq=False)
-class _Lane:
+class _Track:
     """A stream, and the unanswered batches on it."""
 
     stream: Any
-    flights: "deque[_Flight]" = field(default_factory=deque)
+    parts: "deque[_Part]" = field(default_factory=deque)
     free_at: float = 0.0  # when its last answered batch ended
 
 
-class _Flight(Struct):
-    """A batch that has been started, or a part of one."""
+class _Part(Struct):
+    """Of a batch, once it has been started. Most batches have only one."""
 
     done: Done
-    lane: _Lane
+    track: _Track
     timed: bool
     is_last: bool = True  # of its batch's parts
     flag: c_uint8 | None = None  # to set at its end
@@ -75,10 +75,10 @@ class Engine:
         self._backend = backend
         self._channel = channel
         self._backlog = Backlog()
-        self._flights: dict[int, _Flight] = {}  # the latest of each batch
+        self._parts: dict[int, _Part] = {}  # the latest of each batch
         self._begun: dict[int, Done] = {}  # of the batches whose next part is in the backlog
-        self._running: list[_Lane] = []
-        self._idle = [_Lane(backend.stream())]
+        self._running: list[_Track] = []
+        self._idle = [_Track(backend.stream())]
         self._phase_ended: dict[Phase, float] = {"upload": 0.0, "kernel": 0.0, "download": 0.0}
 
     def advance(self, batches: list[Batch]) -> bool:
@@ -87,8 +87,8 @@ class Engine:
         backlog.queue += batches
         happened = False
         while True:
-            while (batch := backlog.first()) and (lane := self._lane_for(batch)):
-                self._start(backlog.queue.popleft(), lane)
+            while (batch := backlog.bring_forward()) and (track := self._track_for(batch)):
+                self._start(backlog.queue.popleft(), track)
                 happened = True
             if not self._answer_finished():
                 break
@@ -96,57 +96,57 @@ class Engine:
             if not backlog.queue:
                 break
             self._channel.flush()
-        self.busy = bool(self._flights or backlog.stalled)
+        self.busy = bool(self._parts or backlog.stalled)
         return happened
 
-    def _lane_for(self, batch: Batch) -> _Lane | None:
+    def _track_for(self, batch: Batch) -> _Track | None:
         """With none free, a batch waits here: any stream that it joined might be the one with the long kernel."""
-        if self._backend.blocking and self._flights:
+        if self._backend.blocking and self._parts:
             return None
         for number in batch.after:
-            earlier = self._flights.get(number)
-            if earlier is not None and earlier.lane.flights[-1] is earlier:
-                return earlier.lane
+            earlier = self._parts.get(number)
+            if earlier is not None and earlier.track.parts[-1] is earlier:
+                return earlier.track
         if self._idle:
             return self._idle.pop()
-        return _Lane(self._backend.stream()) if len(self._running) < MOST_STREAMS else None
+        return _Track(self._backend.stream()) if len(self._running) < MOST_STREAMS else None
 
-    def _start(self, batch: Batch, lane: _Lane) -> None:
-        backend, store, stream = self._backend, self.store, lane.stream
+    def _start(self, batch: Batch, track: _Track) -> None:
+        backend, store, stream = self._backend, self.store, track.stream
         done = self._begun.pop(batch.id, None) or Done(batch.id, [])
-        flight = _Flight(done, lane, batch.timed)
+        part = _Part(done, track, batch.timed)
         for number in batch.after:
-            earlier = self._flights.get(number)
-            if earlier is not None and earlier.lane is not lane:
+            earlier = self._parts.get(number)
+            if earlier is not None and earlier.track is not track:
                 backend.wait(stream, earlier.end)
-                flight.waited = True
-        work, dropped = self._provide(batch, flight)
+                part.waited = True
+        work, dropped = self._provide(batch, part)
         try:
             for step in work if done.failure is None else ():
                 if isinstance(step, Copy):
-                    self._copy(flight, step)
+                    self._copy(part, step)
                     continue
-                if flight.phase != "kernel":
-                    self._enter(flight, "kernel")
+                if part.phase != "kernel":
+                    self._enter(part, "kernel")
                 findings = backend.launch(stream, store.kernels[step.kernel], step, store.memories)
                 if findings is not None:
-                    flight.findings.append(findings)
+                    part.findings.append(findings)
         except Refusal as refusal:
             done.failure = refusal.failure
         for each in dropped:
             taken = store.take_memory(each.memory) if isinstance(each, Release) else store.take_kernel(each.kernel)
-            flight.retired.append(taken)
-        flight.end = backend.record(stream, batch.timed)
-        if not lane.flights:
-            self._running.append(lane)
-        lane.flights.append(flight)
-        self._flights[batch.id] = flight
-        if flight.is_last:
+            part.retired.append(taken)
+        part.end = backend.record(stream, batch.timed)
+        if not track.parts:
+            self._running.append(track)
+        track.parts.append(part)
+        self._parts[batch.id] = part
+        if part.is_last:
             self._backlog.note_started(batch)
 
-    def _provide(self, batch: Batch, flight: _Flight) -> tuple[list[Launch | Copy], list[Release | Unload]]:
+    def _provide(self, batch: Batch, part: _Part) -> tuple[list[Launch | Copy], list[Release | Unload]]:
         """Does the steps that need no stream, and sorts the rest. It outlasts a failure: later batches count on it."""
-        store, done = self.store, flight.done
+        store, done = self.store, part.done
         work: list[Launch | Copy] = []
         dropped: list[Release | Unload] = []
         for place, step in enumerate(batch.steps):
@@ -161,7 +161,7 @@ class Engine:
                 elif type(step) is Copy:
                     work.append(step)
                 elif type(step) is Signal or type(step) is Await:
-                    if done.failure is None and self._cut(batch, place, step, flight):
+                    if done.failure is None and self._cut(batch, place, step, part):
                         break
                 elif isinstance(step, Allocate):
                     store.allocate(step)
@@ -180,11 +180,11 @@ class Engine:
                 done.failure = done.failure or refusal.failure
         return work, dropped
 
-    def _cut(self, batch: Batch, place: int, step: Signal | Await, flight: _Flight) -> bool:
-        """Ends the flight at this step, unless it awaits a flag that is set already. Says whether it did."""
+    def _cut(self, batch: Batch, place: int, step: Signal | Await, part: _Part) -> bool:
+        """Ends the part at this step, unless it awaits a flag that is set already. Says whether it did."""
         flag = self.store.flag(step)
         if type(step) is Signal:
-            flight.flag = flag
+            part.flag = flag
             self._backlog.put_back(Batch(batch.id, batch.steps[place + 1 :], (batch.id,), batch.timed))
         elif (state := flag.value) == UNSET:
             self._backlog.put_back(Batch(batch.id, batch.steps[place:], (batch.id,), batch.timed), flag)
@@ -192,19 +192,19 @@ class Engine:
             raise Refusal("driver", "an exchange with another worker was called off")
         else:
             return False
-        flight.is_last, self._begun[batch.id] = False, flight.done
+        part.is_last, self._begun[batch.id] = False, part.done
         return True
 
-    def _enter(self, flight: _Flight, phase: Phase) -> None:
-        if flight.phase is None:
-            flight.started = monotonic()
-        if flight.timed:
-            flight.marks.append((phase, self._backend.record(flight.lane.stream, True)))
-        elif flight.phase == "kernel":
+    def _enter(self, part: _Part, phase: Phase) -> None:
+        if part.phase is None:
+            part.started = monotonic()
+        if part.timed:
+            part.marks.append((phase, self._backend.record(part.track.stream, True)))
+        elif part.phase == "kernel":
             return  # The one rough span is named for the kernel, if there is one.
-        flight.phase = phase
+        part.phase = phase
 
-    def _copy(self, flight: _Flight, step: Copy) -> None:
+    def _copy(self, part: _Part, step: Copy) -> None:
         if not step.width or not all(count for count, _, _ in step.axes):
             return
         source, target = self.store.held[step.source], self.store.held[step.target]
@@ -213,55 +213,55 @@ class Engine:
         if (source.address is None) != (target.address is None):
             phase: Phase = "download" if source.address is None else "upload"
         else:
-            phase = "download" if flight.phase in ("kernel", "download") else "upload"
-        if phase != flight.phase:
-            self._enter(flight, phase)
-        copy_in_pieces(self._backend, flight.lane.stream, step, source.handle, target.handle)
+            phase = "download" if part.phase in ("kernel", "download") else "upload"
+        if phase != part.phase:
+            self._enter(part, phase)
+        copy_in_pieces(self._backend, part.track.stream, step, source.handle, target.handle)
 
     def _answer_finished(self) -> bool:
         finished, answered = self._backend.finished, False
-        for lane in self._running.copy():
-            flights = lane.flights
-            while flights and finished(flights[0].end):
-                self._answer(flights.popleft())
+        for track in self._running.copy():
+            parts = track.parts
+            while parts and finished(parts[0].end):
+                self._answer(parts.popleft())
                 answered = True
-            if not flights:
-                self._running.remove(lane)
-                self._idle.append(lane)
+            if not parts:
+                self._running.remove(track)
+                self._idle.append(track)
         return answered
 
-    def _answer(self, flight: _Flight) -> None:
-        done, lane, now = flight.done, flight.lane, monotonic()
-        if flight.flag is not None and done.failure is None:
-            flight.flag.value = SET
-        for findings in flight.findings:
+    def _answer(self, part: _Part) -> None:
+        done, track, now = part.done, part.track, monotonic()
+        if part.flag is not None and done.failure is None:
+            part.flag.value = SET
+        for findings in part.findings:
             fault, printed = findings()
             done.fault = done.fault or fault
             done.printed += printed
-        if flight.marks:
-            now = self._time_phases(flight, now)
-        elif flight.phase is not None:
-            done.spans.append(Span(flight.phase, max(flight.started, lane.free_at), now))
-        lane.free_at = now
-        self._backend.recycle(flight.end)
-        for taken in flight.retired:
+        if part.marks:
+            now = self._time_phases(part, now)
+        elif part.phase is not None:
+            done.spans.append(Span(part.phase, max(part.started, track.free_at), now))
+        track.free_at = now
+        self._backend.recycle(part.end)
+        for taken in part.retired:
             self.store.retire(taken)
-        if self._flights[done.batch] is flight:
-            del self._flights[done.batch]
-        if flight.is_last:
+        if self._parts[done.batch] is part:
+            del self._parts[done.batch]
+        if part.is_last:
             self._channel.post(done)
 
-    def _time_phases(self, flight: _Flight, now: float) -> float:
+    def _time_phases(self, part: _Part, now: float) -> float:
         """Lays the device's own timings on the host's clock, and returns when the batch ended."""
-        events = [event for _, event in flight.marks]
-        lengths = [self._backend.seconds(*pair) for pair in pairwise([*events, flight.end])]
+        events = [event for _, event in part.marks]
+        lengths = [self._backend.seconds(*pair) for pair in pairwise([*events, part.end])]
         start = now - sum(lengths)
-        if not flight.waited:
-            start = min(start, max(flight.started, flight.lane.free_at))
-        for (phase, event), length in zip(flight.marks, lengths, strict=True):
+        if not part.waited:
+            start = min(start, max(part.started, part.track.free_at))
+        for (phase, event), length in zip(part.marks, lengths, strict=True):
             end, previous = start + length, self._phase_ended[phase]
             # Up to the end of another batch's same phase, this one was only queueing for the link or the device.
-            flight.done.spans.append(Span(phase, previous if start < previous < end else start, end))
+            part.done.spans.append(Span(phase, previous if start < previous < end else start, end))
             self._phase_ended[phase] = max(previous, end)
             self._backend.recycle(event)
             start = end
