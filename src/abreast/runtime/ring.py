@@ -56,13 +56,13 @@ class Ring:
         for size, slots in self._free.items():
             if slots and nbytes <= size <= largest:
                 return slots.pop()
-        return self.make(nbytes)
+        return self.make(nbytes, snug)
 
-    def make(self, nbytes: int) -> Slot:
+    def make(self, nbytes: int, snug: bool = False) -> Slot:
         size = max(_SMALLEST_SLOT, 1 << (nbytes - 1).bit_length())
         if nbytes > FULL_SLOT:
             size = -(-nbytes // (size >> 3)) * (size >> 3)
-        elif size > FULL_SLOT // 4:  # Chunks grow as a job goes on.
+        elif size > FULL_SLOT // 4 and not snug:  # Chunks grow as a job goes on.
             size = FULL_SLOT
         self.full_slots += size == FULL_SLOT
         self._shrink_to(_MOST_RING_BYTES - size)

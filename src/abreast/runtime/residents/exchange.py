@@ -24,6 +24,8 @@ from abreast.runtime.ring import Ring, Slot
 from abreast.runtime.segments import MARGIN
 from abreast.runtime.station import download_step, upload_step
 
+_FLAG = MARGIN  # in its segment, which makes it the first byte of the slot
+
 
 class Exchange:
     """Serves one launch after another, for as long as the stores keep their buffers."""
@@ -84,21 +86,21 @@ class Exchange:
         owner = depot.lane(next(iter(orders)) if supplier == HOST else supplier)
         slot = owner.station.ring.take(end, snug=True)
         self._slots.append((owner.station.ring, slot))
-        self.slot_bytes += end
+        self.slot_bytes += slot.nbytes
         if supplier == HOST:
             self._fills = [(key.array, each.block, slot.view(each)) for key, its in parcels.items() for each in its]
         else:
             memory, steps = owner.station.process.map(slot.segment), list[Step]()
             for transfer, its in parcels.items():
                 steps += [download_step(each, owner.buffers[stores[transfer.array]].place, memory) for each in its]
-            self.outgoing[supplier] = [*steps, Signal(memory, MARGIN)]
+            self.outgoing[supplier] = [*steps, Signal(memory, _FLAG)]
             self._flags[supplier] = slot.bytes.data
             self._bytes_out[supplier] = _nbytes(list(parcels))
         for receiver, transfers in orders.items():
             lane, steps = depot.lane(receiver), self.incoming[receiver]
             memory = lane.station.process.map(slot.segment)
             if supplier != HOST:
-                steps.append(Await(memory, MARGIN))
+                steps.append(Await(memory, _FLAG))
             for transfer in transfers:
                 target = lane.buffers[stores[transfer.array]].place
                 steps += [upload_step(each, memory, target) for each in parcels[transfer]]
