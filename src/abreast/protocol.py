@@ -4,6 +4,7 @@ The runtime decides everything, and sends it as batches of steps. It names each 
 number. A memory is a *segment* (host memory that both processes map) or a *buffer* (the device's own).
 """
 
+from math import prod
 from typing import Literal
 
 from msgspec import Struct
@@ -101,6 +102,10 @@ class Copy(Message):
     target_offset: int
     width: int
     axes: tuple[tuple[int, int, int], ...] = ()  # count, source stride, target stride
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * prod(count for count, _, _ in self.axes)
 
 
 class Pointer(Struct, array_like=True, gc=False):

@@ -10,7 +10,7 @@ from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
 from abreast.plan.residency import balance
-from abreast.runtime import vitals
+from abreast.runtime import process, vitals
 from abreast.runtime.residents import orders, pipeline, sampler
 from abreast.testing import Faulty
 
@@ -134,6 +134,47 @@ def test_a_worker_that_waits_for_a_halo_runs_other_jobs(monkeypatch):
         pool.run(program.step, plain, 5, global_size=8, devices=pool.workers[0])
         assert (plain == 5).all() and not waiting.done()
         os.kill(pool.workers[1].pid, signal.SIGCONT)
+
+
+def test_a_job_that_overtakes_a_waiting_launch_is_timed(monkeypatch):
+    monkeypatch.setattr(pipeline, "_OVERDUE_SECONDS", math.inf)
+    with frozen_supplier(monkeypatch) as (pool, waiting):
+        overtaking, supplier = pool.workers
+        endless = pool.submit(program.endless, np.zeros(8, np.uint32), global_size=8, devices=overtaking, timeout=0.2)
+        assert isinstance(endless.exception(), abreast.JobTimeout)
+        with contextlib.suppress(ProcessLookupError):  # It is ended too, if the launch has started over by now.
+            os.kill(supplier.pid, signal.SIGCONT)
+        assert not waiting.result().incidents
+
+
+def test_a_launch_with_halos_prints_in_order(capsys):
+    kernel = abreast.Program("""
+    kernel void k(global const int *x, global int *y) {
+        int i = get_global_id(0);
+        y[i] = x[max(i - 1, 0)] + x[min(i + 1, 65535)];
+        if (i % 256 == 0) printf("%d\\n", i);
+    }""").k
+    core = min(os.sched_getaffinity(0))
+    with abreast.Pool(["cpu", "cpu"], cores=[[core], [core]]) as pool:
+        pool.run(kernel, *(pool.put(np.zeros(65536, np.int32)) for _ in range(2)), global_size=65536)
+    assert capsys.readouterr().out.split() == [str(i) for i in range(0, 65536, 256)]
+
+
+def test_a_put_behind_an_endless_launch_lets_it_time_out(pool):
+    endless = pool.submit(program.endless, pool.put(np.zeros(64, np.uint32)), global_size=64, timeout=0.2)
+    assert (pool.put(np.ones(8)).get() == 1).all()
+    assert isinstance(endless.exception(), abreast.JobTimeout)
+
+
+def test_the_check_stays_loaded_however_many_kernels_come_after_it(monkeypatch):
+    monkeypatch.setattr(process, "_MOST_KERNELS", 4)
+    with abreast.Pool("cpu") as pool:
+        x, others = pool.put(np.zeros(8, np.uint32)), [CASES[case](np.copy, 8)[:2] for case in CASES]
+        pool.run(program.step, x, 1, global_size=8)
+        pool.run(program.step, x, 1, global_size=8)
+        for kernel, arguments in others:
+            pool.run(kernel, *arguments, global_size=8, verify="off")
+        assert not pool.run(program.step, x, 1, global_size=8).incidents and (x.get() == 13).all()
 
 
 @ignores_incidents

@@ -30,7 +30,7 @@ def code(name: str) -> Code:
 
 def ask(process: Process, slot: Slot, memory: int, through_buffer: bool, steps: list[Step]) -> int:
     """Adds a fresh question to a batch, and returns what the slot's second word must then hold."""
-    kernel, _ = process.load(code("answer"))
+    kernel, _ = process.load(code("answer"), for_good=True)  # Shuttles keep its number.
     if through_buffer or not process.limits.addresses_host:
         buffer = new_number()
         steps += (

@@ -92,8 +92,8 @@ class LocalCrew:
         worker = self.workers[attempt.run.worker]
         if worker.station is None or not worker.hosted:  # A GPU runs several kernels at once.
             return False
-        pending = worker.station.process.pending.values()
-        return any(each.job not in (None, attempt.job.id) and each.batch < attempt.number for each in pending)
+        ahead = (each for each in worker.station.process.pending.values() if each.batch < attempt.number)
+        return any(each.job not in (None, attempt.job.id) and not each.yields for each in ahead)
 
     def replace(self, worker: int, job: JobState, hung: bool) -> None:
         station = self.workers[worker].station

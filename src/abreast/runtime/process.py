@@ -56,9 +56,10 @@ class Refused(Exception):
 
 
 class Reply(Promise[Done]):
-    __slots__ = ("batch", "job")
+    __slots__ = ("batch", "job", "yields")
     batch: int
     job: int | None  # whose kernel the batch launches
+    yields: bool  # It may stand aside for later batches, since it awaits a flag or follows one that does.
 
 
 class Process:
@@ -76,6 +77,7 @@ class Process:
         self.unmappable: WeakSet[Segment] = WeakSet()
         self._on_lost = on_lost
         self._kernels: dict[Hashable, tuple[int, Reply]] = {}
+        self._lasting: set[Hashable] = set()  # kernels that are never unloaded
         self._segments: dict[Segment, int] = {}
         self._unsent_segments: deque[Segment] = deque()
         self._flushing, self._watching = False, True
@@ -104,7 +106,7 @@ class Process:
     ) -> Reply:
         """Sends a batch. Its reply fails with `Refused`, or with `Lost` once the process has been reaped."""
         reply = Reply(self.loop)
-        reply.batch, reply.job = new_number(), job
+        reply.batch, reply.job, reply.yields = new_number(), job, False
         if self.ended.done:
             reply.fail(Lost(self.cause))
             return reply
@@ -119,12 +121,14 @@ class Process:
                 self.loop.later(WATCH_SECONDS, self._watch)
         return reply
 
-    def load(self, code: Code) -> tuple[int, Reply]:
+    def load(self, code: Code, for_good: bool = False) -> tuple[int, Reply]:
         """The kernel's number, good for any batch sent now, and the reply that says that it has compiled."""
+        if for_good:
+            self._lasting.add(code.key)
         loaded = self._kernels.pop(code.key, None)
         if loaded is None or loaded[1].error is not None:
-            if len(self._kernels) >= _MOST_KERNELS:
-                loaded = self._kernels.pop(next(iter(self._kernels)))
+            if loaded is None and len(self._kernels) >= _MOST_KERNELS:
+                loaded = self._kernels.pop(next(key for key in self._kernels if key not in self._lasting))
             if loaded is not None:
                 self.call([Unload(loaded[0])], after=tuple(self.pending))
             number = new_number()

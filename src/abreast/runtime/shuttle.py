@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from abreast.geometry import Block
 from abreast.plan.arrays import Bytes
 from abreast.plan.layout import Layout
-from abreast.protocol import Launch, Step
+from abreast.protocol import Await, Copy, Launch, Step
 from abreast.report import Share
 from abreast.runtime import checks
 from abreast.runtime.job import JobState
@@ -15,6 +15,8 @@ from abreast.runtime.process import Reply
 from abreast.runtime.ring import Slot
 from abreast.runtime.station import Place, Station
 from abreast.runtime.trip import Trip
+
+_TIMED_BYTES = 1 << 20
 
 
 class Shuttle(Trip):
@@ -48,6 +50,9 @@ class Shuttle(Trip):
                 self.steps.append(each)
         self._take_on(self, kept)
         self.add_check()
+        self.awaits = Await in map(type, ahead)
+        # An untimed batch passes for all kernel.
+        self._timed = sum(step.nbytes for step in ahead if isinstance(step, Copy)) >= _TIMED_BYTES
         self._words = self._slots[-1].words
         self._by_value = [index for index, value in enumerate(job.call.values) if type(value) is bytes]
         self._values: object = None  # with the kernel's number, as the launches have them
@@ -66,7 +71,7 @@ class Shuttle(Trip):
                     launch.arguments[index] = values[index]  # type: ignore[assignment]
         if self._answer is not None:
             self._answer = checks.pose(self._words)
-        return process.call(self.steps, after, False, job.id)
+        return process.call(self.steps, after, self._timed, job.id)
 
     def has_succeeded(self, reply: Reply) -> bool:
         return reply.error is None and reply.value.fault is None and self.is_right()

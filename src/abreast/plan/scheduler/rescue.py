@@ -118,7 +118,7 @@ def _race(state: State, attempt: Attempt, remaining: float | None, now: float) -
     job.raced = racer.rescuing = run.scratch = True
     run.overdue = remaining is None or now - host.since > 2 * host.queue[0].expected
     if worker is host:
-        attempt.doubled_after, racer.doubled_after = now - host.since, inf
+        attempt.doubled_after, racer.doubled_after = now - host.since, inf  # The racer itself is never raced.
         racer.telling = False
     if remaining is None and racer.guessed:
         # The work may simply be long, so each further worker is drawn in later than the last.

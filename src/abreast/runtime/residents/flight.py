@@ -76,7 +76,7 @@ class Flight:
             self._follow(lane.post(steps, shares[lane.worker.index].spans))
         for worker, lane, shuttle in self._shuttles:
             if lane.is_clear():
-                reply = lane.note_sent(shuttle.depart(job, shares[worker], lane.after))
+                reply = lane.note_sent(shuttle.depart(job, shares[worker], lane.after), shuttle.awaits)
                 reply.then(partial(self._arrive, lane, shuttle, reply))
                 self._unfinished += 1
             else:
@@ -142,14 +142,18 @@ class Flight:
 
     def _shuttle_for(self, job: JobState, leg: Leg, lane: Lane, places: Mapping[int, Place]) -> Shuttle | None:
         exchange, worker = self._exchange, leg.worker
-        if worker in exchange.bulk or (job.recipe.options.max_chunk is not None and len(leg.early + leg.late) > 1):
+        # Pieces that share a batch are one chunk, which may pass `max_chunk`, and prints in the order that they run.
+        may_join = job.recipe.options.max_chunk is None and "printf" not in job.recipe.signature.features
+        if worker in exchange.bulk or (len(leg.early + leg.late) > 1 and not may_join):
             return None
         early, late = ([_layout(job, lane, chunk) for chunk in chunks] for chunks in (leg.early, leg.late))
         if not all(layout.is_light for layout in early + late):
             return None
         # Downloads go ahead of any launch, which might overwrite their bytes, and would delay the neighbours.
-        stops: list[Layout | Step] = [*exchange.outgoing.get(worker, ()), *early, *exchange.incoming[worker], *late]
-        return Shuttle(lane.station, job, (late or early)[-1], job.report.shares[worker], places, stops[:-1])
+        ahead: list[Layout | Step] = [*exchange.outgoing.get(worker, ()), *early, *exchange.incoming[worker], *late]
+        last = ahead.pop()
+        assert isinstance(last, Layout)  # What comes in is always for some late piece.
+        return Shuttle(lane.station, job, last, job.report.shares[worker], places, ahead)
 
     def _send_piecemeal(self, leg: Leg, lane: Lane, stores: Mapping[int, Store]) -> None:
         places, spans = lane.places(stores), self.job.report.shares[leg.worker].spans
@@ -170,7 +174,8 @@ class Flight:
         self._follow(lane.enqueue(partial(_trip_in_turn, lane, trip, places, station.next_ordinal(job.id))))
 
     async def _shuttle_in_turn(self, lane: Lane, shuttle: Shuttle, turn: Turn) -> None:
-        reply = lane.note_sent(shuttle.depart(self.job, self.job.report.shares[lane.worker.index], lane.after))
+        share = self.job.report.shares[lane.worker.index]
+        reply = lane.note_sent(shuttle.depart(self.job, share, lane.after), shuttle.awaits)
         turn.keep(None)
         await _accept(lane, shuttle, reply)
 

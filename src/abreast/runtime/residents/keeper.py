@@ -148,6 +148,7 @@ class Keeper:
                 first_try = store not in depot.stores  # After a setback it can wait at home.
                 depot.add(store)
                 if send and first_try:
+                    await pipeline.drain()  # The uploads would wait behind those launches anyway, but unwatched.
                     await gather(depot.spread(store, self._dispatcher.split([*range(len(self._crew.workers))])))
                 answer(future)
             case Get():

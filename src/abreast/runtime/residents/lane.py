@@ -10,7 +10,7 @@ from abreast.geometry import Region
 from abreast.plan.arrays import HostArray
 from abreast.plan.layout import buffer_for
 from abreast.plan.residency.itinerary import Range
-from abreast.protocol import Allocate, Release, Step
+from abreast.protocol import Allocate, Await, Release, Step
 from abreast.report import Span
 from abreast.runtime.loop import Promise
 from abreast.runtime.process import Reply, new_number
@@ -86,10 +86,11 @@ class Lane:
         if self.failure is not None:
             raise Abandoned
 
-    def note_sent(self, reply: Reply) -> Reply:
+    def note_sent(self, reply: Reply, awaits: bool = False) -> Reply:
         self.after, replies = (reply.batch,), self._replies
         while replies and replies[0].done:
             replies.popleft()
+        reply.yields = awaits or (bool(replies) and replies[-1].yields)
         replies.append(reply)
         return reply
 
@@ -100,7 +101,7 @@ class Lane:
         def send() -> Reply:
             if released is not None:
                 self._numbers.discard(released.place.memory)
-            return self.note_sent(self.station.process.call(steps, self.after))
+            return self.note_sent(self.station.process.call(steps, self.after), Await in map(type, steps))
 
         async def hear(reply: Reply) -> None:
             spans.extend((await reply).spans)

@@ -170,6 +170,13 @@ class Pipeline:
 
     def _is_otherwise_busy(self, process: Process) -> bool:
         """With a compiler, or with an ordinary job, which the scheduler watches."""
-        oldest = next(iter(process.pending.values()), None)
-        job = self._engine.jobs.get(oldest.job) if oldest is not None and oldest.job is not None else None
-        return process.compiling() or (job is not None and job.steward is None)
+        if process.compiling():
+            return True
+        for place, reply in enumerate(process.pending.values()):
+            job = None if reply.job is None else self._engine.jobs.get(reply.job)
+            if job is not None and job.steward is None:
+                # No worker is replaced over a batch that is not its oldest, so a decided race is no excuse there.
+                return not place or any(each.wins is None and not each.moot for each in job.attempts)
+            if not reply.yields and (not place or reply.job is not None):
+                return False
+        return False
