@@ -34,7 +34,6 @@ _TICK_SECONDS = 0.025
 _GRACE_SECONDS = 0.2  # for a stopped job's chunks to end by themselves, which spares their workers a restart
 _BAR_AFTER_SECONDS = 0.5
 _MOST_CALLBACK_THREADS = 32
-_FEW_JOBS = 6
 
 
 class Result(Protocol):
@@ -70,7 +69,7 @@ class Crew(Protocol):
 
 
 class Engine:
-    """Belongs to the loop, but for `hand_in`, `post_end` and `take_unclaimed`."""
+    """Belongs to the loop, but for `post_end` and `take_unclaimed`."""
 
     crew: Crew
 
@@ -94,10 +93,6 @@ class Engine:
             self.end(job, JobStopped("The pool was closed."))
         elif not job.ticket.blockers:
             self._unblock(job)
-
-    def hand_in(self, callback: Callable[[], object]) -> None:
-        """Posts what can't wait long while the devices have little to do."""
-        self.loop.hand_in(callback, urgent=len(self.jobs) < _FEW_JOBS)
 
     def post_end(self, job: JobState, error: BaseException) -> None:
         self.loop.post(partial(self.end, job, error))

@@ -62,7 +62,7 @@ class Launcher(ABC):
         """Like `run`, but returns at once. The arrays are the job's until it is done."""
         job, admit = self._job(kernel, args, global_size, **keywords)
         job.future._loop = self._engine.loop
-        self._engine.hand_in(admit)
+        self._engine.loop.hand_in(admit, idle=not self._engine.jobs)
         if self._lifetime.closed:
             self._withdraw(job)
         return job.future

@@ -28,6 +28,7 @@ T = TypeVar("T")
 # After this long a wake-up is a small part of the job. The borrower spins, so it needs a core to spare.
 _LOAN_SECONDS = 0.004 if len(os.sched_getaffinity(0)) >= 8 else 0.001
 _TURN_PATIENCE_SECONDS = 0.001
+_BURST = 8  # posts, after a wait. A solver's iteration is sent as it comes, and only a flood is sent in batches.
 _PILE = 15
 _SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGHUP, _signal.SIGUSR1, _signal.SIGUSR2
 _POSTS_A_STEP = 64  # So that a flood of submissions can't keep answers waiting.
@@ -109,6 +110,7 @@ class Loop:
         self._turn = threading.Lock()
         self._stopped = False
         self._parked_until = 0.0
+        self._handed_in = 0  # since a caller last waited
         self._spinner = Spinner()
 
         # A file object, so that a late `post` fails cleanly and can't write to a reused descriptor.
@@ -179,12 +181,15 @@ class Loop:
 
     def lend(self, begin: Callable[[], object] | None, finished: Callable[[], bool]) -> None:
         """Posts `begin` and, if the loop is free, runs it on this thread for a moment or until `finished`."""
+        self._handed_in = 0
         if not self._borrow(begin, finished) and begin is not None:
             self.post(begin)
 
-    def hand_in(self, callback: Callable[[], object], urgent: bool) -> None:
-        """Posts, and takes a step if that is urgent or posts pile up: a busy caller's GIL starves the loop."""
+    def hand_in(self, callback: Callable[[], object], idle: bool) -> None:
+        """Posts, and takes a step if the devices would starve or posts pile up: a busy caller's GIL holds up the loop."""
         waiting = len(self._inbox)
+        self._handed_in += 1
+        urgent = idle or self._handed_in <= _BURST
         if not (waiting >= _PILE or (urgent and not waiting)) or not self._borrow(callback, lambda: True):
             self.post(callback)
 

@@ -22,7 +22,7 @@ class Desk:
 
     def tell(self, order: Order) -> None:
         self._lifetime.check_open()
-        self._engine.hand_in(partial(self._keeper.take, order))
+        self._engine.loop.hand_in(partial(self._keeper.take, order), idle=not self._engine.jobs)
 
     def ask(self, make_order: Callable[[Future[None]], Order]) -> None:
         """Waits until the order has been carried out."""
