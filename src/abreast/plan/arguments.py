@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import call
+from operator import attrgetter, call
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ from abreast.plan.aliasing import share_memory, unite
 from abreast.plan.arrays import HostArray, Kept
 from abreast.plan.call import Call, Value, View
 from abreast.plan.pointers import PointerRule
-from abreast.plan.sizes import MOST_ITEMS, Sizes, check_sizes
+from abreast.plan.sizes import MOST_ITEMS, check_sizes
 from abreast.plan.values import describe, packer
+
+_nbytes_of = attrgetter("nbytes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,15 +69,11 @@ class Binder:
     ) -> tuple[Call, list[HostArray | Kept]]:
         if len(args) != len(self._converters):
             raise self._wrong_count(args)
-        sizes: tuple[Sizes, Sizes | None, Sizes]
-        if local_size is None and global_offset is None and type(global_size) is int and 0 <= global_size <= MOST_ITEMS:
-            sizes = (global_size,), None, (0,)
-        else:
-            sizes = check_sizes(self._signature.name, global_size, local_size, global_offset)
+        sizes = check_sizes(self._signature.name, global_size, local_size, global_offset)
         values: list[Any] = list(map(call, self._converters, args))
 
         shared = []  # Every launch comes through here, so the cheap tests go first.
-        for first, second in self._rivals:
+        for first, second in self._rivals if list(map(type, values)).count(HostArray) > 1 else ():
             one, other = values[first], values[second]
             if (
                 type(one) is type(other) is HostArray
@@ -84,23 +82,17 @@ class Binder:
                 and share_memory(one.owner, other.owner)
             ):
                 shared.append((first, second))
-        arrays: list[HostArray | Kept] = []
-        array_bytes = []
+        numbers: dict[HostArray | Kept, int] = {}
         places = self._unite(shared, values) if shared else None
         for index in self._pointers:
             array = values[index]
             if array is None:
                 continue
-            nbytes, offset, number = array.nbytes, 0, len(arrays)
+            nbytes, offset = array.nbytes, 0
             if places and index in places:
                 array, offset = places[index]
-            if places or type(array) is not HostArray:
-                number = next((n for n, earlier in enumerate(arrays) if earlier is array), number)
-            if number == len(arrays):
-                arrays.append(array)
-                array_bytes.append(array.nbytes)
-            values[index] = View(number, offset, nbytes)
-        return Call(*sizes, tuple(values), tuple(array_bytes)), arrays
+            values[index] = View(numbers.setdefault(array, len(numbers)), offset, nbytes)
+        return Call(*sizes, tuple(values), tuple(map(_nbytes_of, numbers))), list(numbers)
 
     def _unite(self, shared: list[tuple[int, int]], hosts: list[Any]) -> dict[int, tuple[HostArray, int]]:
         """For each parameter that shares memory with another, the array that holds them all and its offset there."""

@@ -19,6 +19,11 @@ def check_sizes(
     kernel: str, global_size: Any, local_size: Any, global_offset: Any
 ) -> tuple[Sizes, Sizes | None, Sizes]:
     """Returns the three as tuples of equal length."""
+    if global_offset is None and type(global_size) is int and 0 <= global_size <= MOST_ITEMS:  # Most launches.
+        if local_size is None:
+            return (global_size,), None, (0,)
+        if type(local_size) is int and 0 < local_size <= MOST_ITEMS and not global_size % local_size:
+            return (global_size,), (local_size,), (0,)
     sizes = _as_tuple(kernel, "global_size", global_size, 0)
     local, offsets = None, (0,) * len(sizes)
     if local_size is not None:

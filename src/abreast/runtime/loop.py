@@ -186,7 +186,7 @@ class Loop:
             self.post(begin)
 
     def hand_in(self, callback: Callable[[], object], idle: bool) -> None:
-        """Posts, and takes a step if the devices would starve or posts pile up: a busy caller's GIL holds up the loop."""
+        """Posts, and takes a step if the devices would starve or posts pile up, as a busy caller stalls the loop."""
         waiting = len(self._inbox)
         self._handed_in += 1
         urgent = idle or self._handed_in <= _BURST

@@ -64,7 +64,7 @@ class Matcher:
             else:
                 kinds.append("shared" if array.low % ALIGNMENT else "aligned")
         local_bytes = call.local_bytes
-        scale = scale_of(call)
+        scale = () if "kept" in kinds else scale_of(call)  # Only the scheduler needs it.
         key = plan, options, local_bytes, scale, self._crew.opened, *kinds
         recipe = self._recipes.get(key)
         if recipe is None:
