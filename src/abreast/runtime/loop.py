@@ -210,7 +210,7 @@ class Loop:
         self._park.modify(self._sources, 0)
         try:
             deadline = monotonic() + _LOAN_SECONDS
-            self._step(self._sources.poll(0))
+            self._step(self._sources.poll(0) if self._rung else [])
             while not finished() and monotonic() < deadline:
                 if (events := self._sources.poll(0)) or self._inbox:
                     self._step(events)
