@@ -19,7 +19,8 @@ _MOST_ENTRIES = 8192
 _BYTES_FOR_MOST_ENTRIES = 256 << 20  # Larger residents get a longer log, which stays under 2% of their size.
 _LEAST_BYTES = 32 << 20
 _LEAST_SECONDS = 1.0
-_SECONDS_A_BYTE = 50 / 10e9  # Fifty times a checkpoint's cost, so that checkpoints take 2% of the time.
+_CHECKPOINTS_APART = 50  # times what one costs, so that they take 2% of the time
+_FASTEST_CHECKPOINT = 10e9  # bytes a second
 
 
 @dataclass(slots=True, eq=False)
@@ -93,13 +94,15 @@ def answer(future: Future[None], error: Exception | None = None) -> None:
 
 @dataclass(slots=True)
 class Log:
+    checkpoint_seconds: float = 0.0  # that the one at its start took
     entries: list[Entry] = field(default_factory=list)
     nbytes: int = 0  # that only the log keeps alive
     seconds: float = 0.0  # that a replay would take
 
     def is_long(self, resident_bytes: int) -> bool:
+        cost = max(self.checkpoint_seconds, resident_bytes / _FASTEST_CHECKPOINT)
         return (
             len(self.entries) >= _MOST_ENTRIES * max(1.0, resident_bytes / _BYTES_FOR_MOST_ENTRIES)
             or self.nbytes > max(_LEAST_BYTES, resident_bytes)
-            or self.seconds > max(_LEAST_SECONDS, resident_bytes * _SECONDS_A_BYTE)
+            or self.seconds > max(_LEAST_SECONDS, _CHECKPOINTS_APART * cost)
         )

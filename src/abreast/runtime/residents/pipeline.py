@@ -97,8 +97,9 @@ class Pipeline:
 
     async def checkpoint(self) -> None:
         await self.drain()
+        started = monotonic()
         await self._depot.checkpoint()
-        self.log = Log()
+        self.log = Log(monotonic() - started)
 
     def call_off(self) -> None:
         for launch in self.sent:
