@@ -8,6 +8,7 @@ import runpy
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,30 +23,29 @@ heat, cg = (
 H100_ITEM_SECONDS = {"at the speed that CuPy reaches": 263e-6 / 8192**2, "at the memory's limit": 8 / 3e12}
 
 
-def time_heat(pool, side, steps, repeats=3):
-    """The seconds for so many steps, the last step's report, and the plate after all repeats."""
-    plate = np.random.default_rng(0).random((side, side), np.float32)
-    plates, reports = [pool.put(plate), pool.put(plate)], []
+class Plate:
+    """Heat on a pool's residents."""
 
-    def run():
+    def __init__(self, pool, side):
+        start = np.random.default_rng(0).random((side, side), np.float32)
+        self._pool, self._side, self.residents = pool, side, [pool.put(start), pool.put(start)]
+
+    def advance(self, steps):
+        """Returns the last step's report."""
+        kernel, side = heat["program"].diffuse, self._side
         for _ in range(steps):
-            job = pool.submit(heat["program"].diffuse, *plates, side, side, global_size=(side, side))
-            plates.reverse()
-        reports.append(job.result())
-
-    return seconds(run, repeats, warm_ups=1), reports[-1], plates[0].get()
+            job = self._pool.submit(kernel, *self.residents, side, side, global_size=(side, side))
+            self.residents.reverse()
+        return job.result()
 
 
 def heat_on_gpu(pool, side=8192, steps=1000, repeats=15):
     """Enough repeats to take in checkpoints, so the figure is a mean."""
     import cupy
 
-    plate = np.random.default_rng(0).random((side, side), np.float32)
-    plates, launch = (
-        [cupy.asarray(plate), cupy.asarray(plate)],
-        CupyProgram(heat["SOURCE"]).launcher("diffuse", plate.shape),
-    )
-    residents, n = [pool.put(plate), pool.put(plate)], np.int32(side)
+    ours, n = Plate(pool, side), np.int32(side)
+    plates = [cupy.asarray(each.get()) for each in ours.residents]
+    launch = CupyProgram(heat["SOURCE"]).launcher("diffuse", (side, side))
 
     def theirs():
         for _ in range(steps):
@@ -53,14 +53,8 @@ def heat_on_gpu(pool, side=8192, steps=1000, repeats=15):
             plates.reverse()
         cupy.cuda.runtime.deviceSynchronize()
 
-    def ours():
-        for _ in range(steps):
-            job = pool.submit(heat["program"].diffuse, *residents, side, side, global_size=plate.shape)
-            residents.reverse()
-        job.result()
-
-    times = [seconds(run, repeats, warm_ups=1, average=statistics.mean) for run in (ours, theirs)]
-    assert np.allclose(residents[0].get(), plates[0].get(), atol=1e-4)
+    times = [seconds(run, repeats, 1, statistics.mean) for run in (lambda: ours.advance(steps), theirs)]
+    assert np.allclose(ours.residents[0].get(), plates[0].get(), atol=1e-4)
     show(f"Heat, {side}^2, {steps:,} steps", *times)
 
 
@@ -97,30 +91,26 @@ def on_gpu():
         cg_on_gpu(pool)
 
 
-def on_workers(side=8192, steps=20):
+def on_workers(side=8192, steps=20, turns=15):
+    """The two pools take turns, since the speed of the host's memory drifts."""
     first, second, *_ = sorted(os.sched_getaffinity(0))
-    with abreast.Pool("cpu", cores=[[first]]) as pool:
-        alone, _, expected = time_heat(pool, side, steps)
-    with abreast.Pool(["cpu", "cpu"], cores=[[first], [second]]) as pool:
-        together, report, plate = time_heat(pool, side, steps)
-    assert np.array_equal(plate, expected)
+    with abreast.Pool("cpu", cores=[[first]]) as one, abreast.Pool(["cpu"] * 2, cores=[[first], [second]]) as two:
+        plates = Plate(one, side), Plate(two, side)
+        times = [[seconds(partial(plate.advance, steps), 1, 0) for plate in plates] for _ in range(turns)]
+        _, report = (plate.advance(1) for plate in plates)
+        assert np.array_equal(*(plate.residents[0].get() for plate in plates))
+    efficiency = statistics.median(alone / together / 2 for alone, together in times[1:])
     rows = sum(share.bytes_in for share in report.shares) / (4 * side)
-    print(
-        f"Heat, {side}^2, on two one-core workers: efficiency {alone / together / 2:.2f}; {rows:.1f} rows move a step"
-    )
+    print(f"Heat, {side}^2, on two one-core workers: efficiency {efficiency:.2f}; {rows:.1f} rows move a step")
 
 
-def host_seconds(pool, launches=400):
+def host_seconds(pool, steps=400):
     """The runtime's own time for each step. The plate is so small that the workers have next to nothing to do."""
-    plates, side = [pool.put(np.ones((512, 512), np.float32)) for _ in range(2)], 512
-    times = []
+    plate, times = Plate(pool, 512), []
     for _ in range(8):
         started = time.process_time()
-        for _ in range(launches):
-            job = pool.submit(heat["program"].diffuse, *plates, side, side, global_size=(side, side))
-            plates.reverse()
-        job.result()
-        times.append((time.process_time() - started) / launches)
+        plate.advance(steps)
+        times.append((time.process_time() - started) / steps)
     return statistics.median(times[1:])
 
 
