@@ -44,3 +44,11 @@ def pool(pools, device):
 def pair(pools, device):
     """A pool of two workers, for each device: one on it, and one on the cpu."""
     return pools(device, "cpu")
+
+
+@pytest.fixture
+def own_pool(pools, device):
+    """A pool of one worker, for each device that runs abreast's own code and builtins."""
+    if device.startswith("opencl"):
+        pytest.skip("an OpenCL driver brings its own compiler and builtins")
+    return pools(device)
