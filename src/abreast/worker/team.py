@@ -56,7 +56,9 @@ class Team:
             self.shared.helpers = size - 1
             self.shared.bell = os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_CLOEXEC)
             self.shared.farewell = os.eventfd(0)
-            self.shared.alarm = ctypes.CDLL(None).timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+            self.shared.alarm = ctypes.CDLL(None, use_errno=True).timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+            if self.shared.alarm < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
             for member, role in enumerate(["watch", *["help"] * (size - 1)]):
                 loop = CFUNCTYPE(None, c_void_p, c_int)(self._library.address(role))
                 threading.Thread(target=loop, args=(self._address, member), name=role, daemon=True).start()
