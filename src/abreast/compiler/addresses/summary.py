@@ -40,7 +40,7 @@ def summarise(text: str, kernel: str) -> Summary:
     module = ir.parse(text, only=ir.symbol(kernel))
     function = module.functions[ir.symbol(kernel)]
     found, flow, graph = sites.find(function, module), ir.Flow(function), Graph()
-    used = {operand.text for instruction in function.instructions() for operand in instruction.operands}
+    used = function.used()
     perhaps = Guard(Guard(None, graph.true), graph.unknown(1))
     accesses = [Access(s, graph.unknown(64), s.size or 1, perhaps, True, s.instruction.name in used) for s in found]
     small = len(flow.order) <= _MOST_BLOCKS and len(found) <= _MOST_SITES

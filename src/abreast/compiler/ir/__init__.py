@@ -2,7 +2,18 @@
 
 from abreast.compiler.ir.flow import Dominators, Flow, Loop
 from abreast.compiler.ir.metadata import Location
-from abreast.compiler.ir.model import DIVISIONS, Argument, Block, Function, Global, Instruction, Module, Value, integer
+from abreast.compiler.ir.model import (
+    DERIVING,
+    DIVISIONS,
+    Argument,
+    Block,
+    Function,
+    Global,
+    Instruction,
+    Module,
+    Value,
+    integer,
+)
 from abreast.compiler.ir.names import symbol, unescape, unquote
 from abreast.compiler.ir.parser import parse, parse_instruction, parse_type
 from abreast.compiler.ir.types import (
@@ -25,6 +36,7 @@ from abreast.compiler.ir.types import (
 
 __all__ = [
     "CONSTANT",
+    "DERIVING",
     "DIVISIONS",
     "GLOBAL",
     "I1",

@@ -5,9 +5,10 @@ is a change to a list, and nothing has to be kept in step.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from abreast.compiler.graphs import reachable
 from abreast.compiler.ir.metadata import Location, location
 from abreast.compiler.ir.types import PRIVATE, VOID, Type, array_type
 
@@ -20,6 +21,7 @@ BINARY = frozenset(
     | {"fadd", "fsub", "fmul", "fdiv", "frem"}
 )
 DIVISIONS = frozenset({"udiv", "sdiv", "urem", "srem"})
+DERIVING = frozenset({"getelementptr", "phi", "select", "freeze"})  # the ways to make a pointer from others
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +177,15 @@ class Function:
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:
             yield from block.instructions
+
+    def used(self) -> set[str]:
+        """The text of every operand."""
+        return {operand.text for each in self.instructions() for operand in each.operands}
+
+    def needed_by(self, roots: Iterable[Instruction]) -> Collection[Instruction]:
+        """These instructions, and all whose results they use, however indirectly."""
+        definitions = self.definitions()
+        return reachable(roots, lambda each: filter(None, (definitions.get(value.text) for value in each.operands)))
 
     def definitions(self) -> dict[str, Instruction]:
         return {instruction.name: instruction for instruction in self.instructions() if instruction.name}

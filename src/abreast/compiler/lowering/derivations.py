@@ -5,8 +5,6 @@ from collections.abc import Container, Iterator
 from abreast.compiler import ir
 from abreast.compiler.graphs import reachable
 
-_DERIVING = ("getelementptr", "phi", "select", "freeze")
-
 
 class Derivations:
     """Of a function as it is now. Chains may be as long as the function, so each is walked only once."""
@@ -18,7 +16,7 @@ class Derivations:
     def step(self, pointer: ir.Value) -> ir.Instruction | None:
         """What makes the pointer from others. None for a *root*, such as a variable, an argument or a load."""
         maker = pointer.expression or self.definitions.get(pointer.text)
-        return maker if maker and maker.opcode in _DERIVING else None
+        return maker if maker and maker.opcode in ir.DERIVING else None
 
     def roots(self, pointer: ir.Value) -> list[ir.Value]:
         found = reachable([pointer], lambda each: self._roots.get(each) or self._inputs(each))

@@ -89,8 +89,7 @@ class Guards:
 
         self._editor.rewrite(visit)
         if self._bounds.any_required:
-            used = {operand.text for each in self._editor.function.instructions() for operand in each.operands}
-            self._editor.rewrite(partial(self._end_waits, used))
+            self._editor.rewrite(partial(self._end_waits, self._editor.function.used()))
 
     def _mark(self, site: Site, extents: list[Extent]) -> None:
         for step in self._derivations.steps(site.pointer, self._checked_steps):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from abreast.compiler import builtins, clang, ir, support
-from abreast.compiler.graphs import reachable
 from abreast.compiler.lowering.editing import Editor
 from abreast.compiler.unit import Unit
 from abreast.errors import CompileError
@@ -65,9 +64,7 @@ def _restore_high_products(editor: Editor) -> None:
         return True
 
     editor.rewrite(visit)
-    definitions = editor.function.definitions()
-    narrow = (each for each in editor.function.instructions() if each.type.bits != 128)
-    used = reachable(narrow, lambda each: filter(None, (definitions.get(value.text) for value in each.operands)))
+    used = editor.function.needed_by(each for each in editor.function.instructions() if each.type.bits != 128)
     editor.rewrite(lambda each: each not in used)
 
 

@@ -83,7 +83,7 @@ class _Narrower:
         if instruction.opcode not in ACCESSES or not self._redirect(instruction):
             self._editor.add(instruction)
         name = instruction.name
-        if name and instruction.type.kind == "pointer" and instruction.opcode in pointers.DERIVING:
+        if name and instruction.type.kind == "pointer" and instruction.opcode in ir.DERIVING:
             if self._is_near(instruction.value):
                 self._derive(instruction)
         elif name and instruction.type in (ir.I32, ir.I64):
@@ -240,14 +240,8 @@ class _Narrower:
 
 
 def _remove_dead(function: ir.Function) -> None:
-    definitions = function.definitions()
-    pending = [each for each in function.instructions() if not each.name or each.opcode in ACCESSES or each.callee]
-    live = set(pending)
-    while pending:
-        for operand in pending.pop().operands:
-            if (source := definitions.get(operand.text)) and source not in live:
-                live.add(source)
-                pending.append(source)
+    effects = (each for each in function.instructions() if not each.name or each.opcode in ACCESSES or each.callee)
+    live = function.needed_by(effects)
     for block in function.blocks:
         # A phi's 32-bit twin may have been made after something that is no phi.
         kept = [each for each in block.instructions if each in live]

@@ -22,7 +22,7 @@ def extract(function: ir.Function, fixed: Collection[str]) -> list[ir.Instructio
             else:
                 kept.append(each)
         block.instructions = kept
-    used = {operand.text for each in function.instructions() for operand in each.operands}
+    used = function.used()
     function.arguments += [ir.Argument(each.type, each.value.text) for each in taken if each.name in used]
     return taken
 

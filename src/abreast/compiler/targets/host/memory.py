@@ -43,7 +43,7 @@ def find_streamable(function: ir.Function, arrays: set[str]) -> set[str]:
         root
         for name in flow.order
         for each in flow.blocks[name].instructions
-        if each.opcode not in pointers.DERIVING and (each.opcode != "store" or name in flow.loop_of)
+        if each.opcode not in ir.DERIVING and (each.opcode != "store" or name in flow.loop_of)
         for operand in each.operands
         for root in roots.of(operand)
     }
@@ -54,7 +54,7 @@ class Memory:
         self._lanes, self._arrays, self._spaced = lanes, arrays, evenly_spaced(uniformity)
         self._likely_stride = Guesses(uniformity.lockstep.flow, uniformity).stride
         self._definitions, self._roots = function.definitions(), pointers.Roots(function)
-        self._used = {operand.text for each in function.instructions() for operand in each.operands}
+        self._used = function.used()
 
     def widen(self, instruction: Instruction) -> Leaves:
         lanes = self._lanes

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from abreast.compiler import ir
+from abreast.compiler.graphs import reachable
 from abreast.compiler.ir import Instruction, Type, Value
 
-DERIVING = frozenset({"getelementptr", "phi", "select", "freeze"})
 LOCAL_MEMORY = "%local_memory"  # the argument that is the root of all of it
 ONE_THREAD = 'syncscope("singlethread")'
 _WIDEST_GAP = 3  # elements between those of two lanes, beyond which a wide access mostly moves what nobody wants
@@ -28,7 +28,7 @@ class Roots:
     """A *root* is a pointer that is not derived from another: an argument, an alloca, a constant, a loaded one."""
 
     def __init__(self, function: ir.Function) -> None:
-        steps = [each for each in function.instructions() if each.opcode in DERIVING and each.type.kind == "pointer"]
+        steps = [each for each in function.instructions() if each.opcode in ir.DERIVING and each.type.kind == "pointer"]
         self._roots = {step.value.text: set[str]() for step in steps}
         derived = defaultdict(list)
         for step in steps:
@@ -36,11 +36,8 @@ class Roots:
                 if operand.type.kind == "pointer" and operand.text not in ("undef", "poison"):
                     derived[operand.text].append(step.value.text)
         for root in derived.keys() - self._roots.keys():
-            pending = list(derived[root])
-            while pending:
-                if root not in self._roots[name := pending.pop()]:
-                    self._roots[name].add(root)
-                    pending += derived.get(name, ())
+            for name in reachable(derived[root], derived.__getitem__):
+                self._roots[name].add(root)
 
     def of(self, pointer: Value) -> set[str]:
         return self._roots.get(pointer.text) or {pointer.text}

@@ -136,7 +136,7 @@ class Arrays:
 
 
 def _can_interleave(user: Instruction, position: int, granule: int) -> bool:
-    if user.opcode in pointers.DERIVING or user.opcode == "icmp":
+    if user.opcode in ir.DERIVING or user.opcode == "icmp":
         return user.type.kind != "vector"
     if (user.opcode, position) not in (("load", 0), ("store", 1)):
         return False

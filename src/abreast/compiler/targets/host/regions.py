@@ -4,10 +4,11 @@ Region 0 starts where the kernel does, and region N after barrier N. Each is a f
 barrier, and returns that barrier's *ticket*, or `FINISHED`. `kept` carries values from one region to another.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from abreast.compiler import ir
+from abreast.compiler.graphs import reachable
 from abreast.compiler.ir import Block, Instruction, Value
 from abreast.compiler.lowering.bounds import FAULT
 from abreast.compiler.lowering.editing import Editor
@@ -60,16 +61,9 @@ def split(module: ir.Module, function: ir.Function, scratch: Scratch, strides: d
     return [_Cutter(module, function, flow, tickets, live, kept).region(each) for each in shares]
 
 
-def _reach(flow: ir.Flow, starts: Iterable[str], tickets: dict[str, int]) -> dict[str, None]:
+def _reach(flow: ir.Flow, starts: Iterable[str], tickets: dict[str, int]) -> Collection[str]:
     """The blocks that can run between these and the next barrier."""
-    names = dict.fromkeys(starts)
-    pending = list(names)
-    while pending:
-        for name in flow.successors[pending.pop()]:
-            if name not in names and name not in tickets:
-                names[name] = None
-                pending.append(name)
-    return names
+    return reachable(starts, lambda block: (name for name in flow.successors[block] if name not in tickets))
 
 
 def _size(flow: ir.Flow, names: Iterable[str]) -> int:
@@ -190,7 +184,7 @@ class _Cutter:
         variable = self._variables.get(value.text)
         return value if variable is None else self._editor.value(f"load {value.type}, {variable}")
 
-    def _copy(self, block: Block, names: dict[str, None]) -> None:
+    def _copy(self, block: Block, names: Collection[str]) -> None:
         editor = self._editor
         phis = block.phis
         for phi in phis:
