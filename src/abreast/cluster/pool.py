@@ -21,6 +21,7 @@ from abreast.errors import ArgumentError, DeviceError, DeviceWarning
 from abreast.plan.arrays import Kept
 from abreast.plan.call import Call, View
 from abreast.plan.layout import Kind
+from abreast.plan.partition import ANY_BYTES
 from abreast.report import Report, Share
 from abreast.runtime.discovery import Spec
 from abreast.runtime.engine import Engine
@@ -31,7 +32,6 @@ from abreast.runtime.recipe import Launchable, Options, Recipe, make_recipe, pos
 
 _UNDER_WAY_BYTES = 512 << 20  # of all ranges together, which bounds the client's memory
 _RANGE_BYTES = 1 << 20, 64 << 20
-_ANY_HULL = 1 << 62  # A node's arrays are sparse, and its own pool cuts a range to fit its devices.
 _LINK_ADVANTAGE = 25  # how much faster than the network a node's devices get bytes
 
 
@@ -145,7 +145,8 @@ class ClusterPool(Launcher):
         chosen = [seat for seat, node in enumerate(seats) if may_help(node)]
         least, most = _RANGE_BYTES
         moved = min(max(_UNDER_WAY_BYTES // DEPTH // len(seats), least), most)
-        units = recipe.partition.most(max(moved, 2 * recipe.work.chunk_bytes), _ANY_HULL)
+        # Any hull will do: a node's arrays are sparse, and its own pool cuts a range to fit its devices.
+        units = recipe.partition.most(max(moved, 2 * recipe.work.chunk_bytes), ANY_BYTES)
         work = msgspec.structs.replace(
             recipe.work,
             most=dict.fromkeys(chosen, units),

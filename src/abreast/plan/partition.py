@@ -17,7 +17,7 @@ _ALIGNED_ITEMS = 256  # keeps chunks of a long dimension on whole vectors and ca
 _UNIT_ITEMS = 1 << 20
 _UNIT_BYTES = 4 << 20
 _GOOD_RUN_BYTES = 1024
-_ANY_BYTES = 1 << 62
+ANY_BYTES = 1 << 62
 _TRIAL_CHUNKS = 3
 
 
@@ -108,7 +108,7 @@ class Seamed(Partition):
 
     def _search(self, moved_bytes: int, hull_bytes: int) -> int:
         """The longest of a few chunks in a row, since one may end early, at a seam."""
-        units, stops = super()._search(moved_bytes, _ANY_BYTES), [self.units // 2]
+        units, stops = super()._search(moved_bytes, ANY_BYTES), [self.units // 2]
         while len(stops) <= _TRIAL_CHUNKS and (start := stops[-1]) < self.units:
             stops.append(self._within(start, min(start + units, self.units), min(hull_bytes, self._max_bytes)))
         return max(stop - start for start, stop in pairwise(stops))
@@ -136,7 +136,7 @@ def partition(kernel: str, costs: Costs, max_items: int | None, max_bytes: int |
         raise ArgumentError(f"{kernel}: {smallest} needs {needed:,} bytes of memory, and there are {max_bytes:,}.")
     unit = plain.tile if costs.worst(plain.tile).hulls <= max_bytes else costs.grain
     rivals = _tiled(costs, max_items, most_items, max_bytes), Seamed(costs, unit, max_items, max_bytes)
-    return max(rivals, key=lambda each: each.unit_items * each.most(_ANY_BYTES, max_bytes))
+    return max(rivals, key=lambda each: each.unit_items * each.most(ANY_BYTES, max_bytes))
 
 
 def _tiled(costs: Costs, max_items: int | None, most_items: int, max_bytes: int) -> Partition:

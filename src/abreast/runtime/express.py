@@ -95,7 +95,7 @@ class Express:
             return
         line, shuttle, reply, _ = self._sent[job]
         if job.over:
-            shuttle.scrap()
+            shuttle.release()
         else:
             if not shuttle.has_succeeded(reply):
                 self._hand_over(job)

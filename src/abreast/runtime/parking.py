@@ -10,7 +10,7 @@ _MOST_BYTES = 256 << 20
 class Vehicle(Protocol):
     slot_bytes: int
 
-    def scrap(self) -> None: ...
+    def release(self) -> None: ...
 
 
 V = TypeVar("V", bound=Vehicle)
@@ -37,14 +37,14 @@ class Parking(Generic[V]):
         self._count += 1
         self._bytes += vehicle.slot_bytes
         while self._count > _MOST_THINGS or self._bytes > _MOST_BYTES:
-            self._scrap_oldest()
+            self._release_oldest()
 
     def clear(self) -> None:
         while self._kinds:
-            self._scrap_oldest()
+            self._release_oldest()
 
-    def _scrap_oldest(self) -> None:
+    def _release_oldest(self) -> None:
         for vehicle in self._kinds.pop(next(iter(self._kinds))):
             self._count -= 1
             self._bytes -= vehicle.slot_bytes
-            vehicle.scrap()
+            vehicle.release()

@@ -20,9 +20,9 @@ _TIMED_BYTES = 1 << 20
 
 
 class Shuttle(Trip):
-    """Used in this order: `depart`, `receive`, perhaps `commit_now`, and `vacate`; then again, or `scrap`. None waits.
+    """Used in this order: `depart`, `receive`, perhaps `commit_now`, and `vacate`; then again, or `release`.
 
-    Only for light layouts.
+    Only for light layouts, so that none of those waits.
     """
 
     def __init__(
@@ -55,7 +55,6 @@ class Shuttle(Trip):
         self._timed = sum(step.nbytes for step in ahead if isinstance(step, Copy)) >= _TIMED_BYTES
         self._words = self._slots[-1].words
         self._by_value = [index for index, value in enumerate(job.call.values) if type(value) is bytes]
-        self._values: object = None  # with the kernel's number, as the launches have them
 
     def depart(self, job: JobState, share: Share, after: tuple[int, ...] = ()) -> Reply:
         process, values = self.station.process, job.call.values
@@ -63,12 +62,10 @@ class Shuttle(Trip):
         for index, block, view in self._inputs:
             job.arrays[index].read(block, view)
         kernel = process.load(job.recipe.code)[0]
-        if self._values != (kernel, values):
-            self._values = kernel, values
-            for launch in self._launches:
-                launch.kernel = kernel
-                for index in self._by_value:
-                    launch.arguments[index] = values[index]  # type: ignore[assignment]
+        for launch in self._launches:
+            launch.kernel = kernel
+            for index in self._by_value:
+                launch.arguments[index] = values[index]  # type: ignore[assignment]
         if self._answer is not None:
             self._answer = checks.pose(self._words)
         return process.call(self.steps, after, self._timed, job.id)
@@ -91,12 +88,9 @@ class Shuttle(Trip):
         del self.job, self.share  # They hold the user's arrays.
         self.answered, self._setup_seconds = False, 0.0
 
-    def scrap(self) -> None:
+    def release(self) -> None:
         while self._slots:
             self.station.ring.give_back(self._slots.pop())
-
-    def release(self) -> None:
-        self.scrap()
 
     def _take_on(self, piece: Trip, kept: Mapping[int, Place] | None) -> None:
         layout, slot = piece.layout, piece.take_places(kept)

@@ -11,7 +11,8 @@ Either raises `Unavailable` to say why not. One thread makes every call, and no 
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Generic, Literal, TypeVar
 
 from abreast.compiler.unit import Fault, Unit, Variant
@@ -41,6 +42,15 @@ class Refusal(Exception):
     def __init__(self, kind: Literal["memory", "compile", "resources", "driver"], message: str) -> None:
         super().__init__(message)
         self.failure = Failure(kind, message)
+
+
+@contextmanager
+def refusing(kind: Literal["memory", "compile"], error_type: type[Exception]) -> Iterator[None]:
+    """Makes such an error a `Refusal`, where it would otherwise end the process."""
+    try:
+        yield
+    except error_type as error:
+        raise Refusal(kind, str(error)) from None
 
 
 class Backend(ABC, Generic[Memory, Kernel, Stream, Event]):

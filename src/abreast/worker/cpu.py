@@ -4,8 +4,7 @@ import ctypes
 import mmap
 import os
 import struct
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple, get_args
@@ -20,7 +19,7 @@ from abreast.errors import CompileError
 from abreast.geometry import Grid
 from abreast.protocol import Copy, Device, Launch, Limits, Pointer
 from abreast.worker import pages
-from abreast.worker.backend import Backend, Findings, Refusal
+from abreast.worker.backend import Backend, Findings, refusing
 from abreast.worker.team import Team
 
 LOCAL_MEMORY_BYTES = 4 << 20
@@ -77,14 +76,6 @@ def _tail(kernel: Kernel, step: Launch, local_bytes: int) -> bytes:
     return kernel.tail.pack(local_bytes, streaming, *windows)
 
 
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise Refusal("compile", str(error)) from None
-
-
 class Cpu(Backend[int, Kernel, None, float]):
     """A memory is its address, and an event is the time at which it was recorded."""
 
@@ -120,7 +111,7 @@ class Cpu(Backend[int, Kernel, None, float]):
             pages.unmap(memory, self._buffer_bytes.pop(memory))
 
     def load(self, unit: Unit, name: str, variant: Variant) -> Kernel:
-        with _refusing():
+        with refusing("compile", CompileError):
             item = build.item(unit, name, variant)
         arrays = gang.arrays(item.convention)
         return Kernel(item, Packer(item.convention), arrays, struct.Struct(f"={2 + 2 * len(arrays)}q"))
@@ -148,7 +139,7 @@ class Cpu(Backend[int, Kernel, None, float]):
             return False
         shape = gang.choose(kernel.item, *key)
         if is_new := shape not in kernel.builds:
-            with _refusing():
+            with refusing("compile", CompileError):
                 code = build.code(kernel.item, shape)
             library = Library(code.object)
             kernel.builds[shape] = Built(code, library, library.address(gang.ENTRY))

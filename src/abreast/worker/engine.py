@@ -205,7 +205,7 @@ class Engine:
         part.phase = phase
 
     def _copy(self, part: _Part, step: Copy) -> None:
-        if not step.width or not all(count for count, _, _ in step.axes):
+        if not step.nbytes:
             return
         source, target = self.store.held[step.source], self.store.held[step.target]
         _check_bounds(step, source, step.source_offset, 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from abreast.geometry import Block, Region
 from abreast.plan import regions
 from abreast.plan.layout import needed
-from abreast.plan.partition import Partition
+from abreast.plan.partition import ANY_BYTES, Partition
 from abreast.plan.planner import Plan
 from abreast.plan.residency import stretches
 from abreast.plan.residency.stretches import NOTHING, Stretches
@@ -133,7 +133,7 @@ def _leg(
     )
     start, stop = bound
     inner = bound if not transfers else _interior(plan, partition, bound, missing) or (stop, stop)
-    most = partition.most(1 << 62, 1 << 62)
+    most = partition.most(ANY_BYTES, ANY_BYTES)
     late = (*_boxes(partition, start, inner[0], most), *_boxes(partition, inner[1], stop, most))
     hulls = {array: stretches.hull(stretches.union(needs[array], writes[array])) for array in residents}
     early = (*_boxes(partition, *inner, most),)

@@ -97,7 +97,7 @@ class Dispatcher:
             flight.vacate()
             self.flights.park(flight.kind, flight)
         else:
-            flight.scrap()
+            flight.release()
 
 
 def _kind(recipe: Recipe, stores: dict[int, Store], split: Split) -> Hashable:

@@ -71,7 +71,7 @@ class Exchange:
     def kept_waiting(self) -> set[int]:
         return {receiver for supplier in self.silent() for receiver in self._orders[supplier]}
 
-    def scrap(self) -> None:
+    def release(self) -> None:
         while self._slots:
             ring, slot = self._slots.pop()
             ring.give_back(slot)

@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
 
 
 class Flight:
-    """Used in this order: `depart`, then `commit` and `vacate`; then again, or `scrap`."""
+    """Used in this order: `depart`, then `commit` and `vacate`; then again, or `release`."""
 
     job: JobState
     has_news = False  # Every step has ended, or one has failed.
@@ -47,20 +47,20 @@ class Flight:
         self.kind, self.itinerary = kind, itinerary
         self.chunks: list[Chunk] = []
         self._exchange = exchange = Exchange(itinerary, stores, depot)
-        self._shuttles: list[tuple[int, Lane, Shuttle]] = []
+        self._shuttles: list[tuple[Lane, Shuttle]] = []
         self._heavy: list[tuple[Leg, Lane]] = []
         self._errors: list[BaseException] = []
         self._unfinished = 0
         for leg in itinerary.legs:
             lane = depot.lane(leg.worker)
             if shuttle := self._shuttle_for(job, leg, lane, lane.places(stores)):
-                self._shuttles.append((leg.worker, lane, shuttle))
+                self._shuttles.append((lane, shuttle))
                 self.chunks.append(Chunk(leg.worker, min(leg.early + leg.late)[0], lane, shuttle))
             else:
                 self._heavy.append((leg, lane))
-        carried = {worker for worker, _, _ in self._shuttles}
+        carried = {chunk.worker for chunk in self.chunks}
         self._supplies = [(depot.lane(each), steps) for each, steps in exchange.outgoing.items() if each not in carried]
-        self.slot_bytes = exchange.slot_bytes + sum(shuttle.slot_bytes for _, _, shuttle in self._shuttles)
+        self.slot_bytes = exchange.slot_bytes + sum(shuttle.slot_bytes for _, shuttle in self._shuttles)
         self.is_reusable = not self._heavy
 
     def depart(
@@ -74,9 +74,9 @@ class Flight:
             self._follow(step)
         for lane, steps in self._supplies:
             self._follow(lane.post(steps, shares[lane.worker.index].spans))
-        for worker, lane, shuttle in self._shuttles:
+        for lane, shuttle in self._shuttles:
             if lane.is_clear():
-                reply = lane.note_sent(shuttle.depart(job, shares[worker], lane.after), shuttle.awaits)
+                reply = self._send_shuttle(lane, shuttle)
                 reply.then(partial(self._arrive, lane, shuttle, reply))
                 self._unfinished += 1
             else:
@@ -131,12 +131,12 @@ class Flight:
 
     def vacate(self) -> None:
         del self.job
-        for _, _, shuttle in self._shuttles:
+        for _, shuttle in self._shuttles:
             shuttle.vacate()
 
-    def scrap(self) -> None:
+    def release(self) -> None:
         """Once every step has ended."""
-        self._exchange.scrap()
+        self._exchange.release()
         for chunk in self.chunks:
             chunk.trip.release()
 
@@ -173,9 +173,12 @@ class Flight:
         self.chunks.append(Chunk(worker, chunk[0], lane, trip))
         self._follow(lane.enqueue(partial(_trip_in_turn, lane, trip, places, station.next_ordinal(job.id))))
 
-    async def _shuttle_in_turn(self, lane: Lane, shuttle: Shuttle, turn: Turn) -> None:
+    def _send_shuttle(self, lane: Lane, shuttle: Shuttle) -> Reply:
         share = self.job.report.shares[lane.worker.index]
-        reply = lane.note_sent(shuttle.depart(self.job, share, lane.after), shuttle.awaits)
+        return lane.note_sent(shuttle.depart(self.job, share, lane.after), shuttle.awaits)
+
+    async def _shuttle_in_turn(self, lane: Lane, shuttle: Shuttle, turn: Turn) -> None:
+        reply = self._send_shuttle(lane, shuttle)
         turn.keep(None)
         await _accept(lane, shuttle, reply)
 

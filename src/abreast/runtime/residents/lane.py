@@ -97,10 +97,9 @@ class Lane:
     def under_way(self) -> list[Promise[Any]]:
         return [each for each in (*self._tasks, *self._replies) if not each.done]
 
-    def post(self, steps: list[Step], spans: list[Span], released: Buffer | None = None) -> Promise[None]:
+    def post(self, steps: list[Step], spans: list[Span]) -> Promise[None]:
         def send() -> Reply:
-            if released is not None:
-                self._numbers.discard(released.place.memory)
+            self._numbers.difference_update(step.memory for step in steps if type(step) is Release)
             return self.note_sent(self.station.process.call(steps, self.after), Await in map(type, steps))
 
         async def hear(reply: Reply) -> None:
@@ -128,13 +127,13 @@ class Lane:
             self._account(old.low - old.high)
         self._numbers.add(new.place.memory)
         store.housing = new_number()
-        return self.post(steps, [], old)
+        return self.post(steps, [])
 
     def free(self, store: Store) -> None:
         if buffer := self.buffers.pop(store, None):
             self._account(buffer.low - buffer.high)
             store.housing = new_number()
-            self.post([Release(buffer.place.memory)], [], buffer)
+            self.post([Release(buffer.place.memory)], [])
 
     def upload(self, array: HostArray, region: Region, target: Place, spans: list[Span]) -> Promise[None]:
         return self.enqueue(lambda _: self.station.upload(array, region, target, spans, self.after))

@@ -114,7 +114,7 @@ class Pipeline:
         self._durations.clear()
         for launch in sent:
             if isinstance(launch, Launch) and launch.flight is not None:
-                launch.flight.scrap()
+                launch.flight.release()
                 launch.flight = None
                 launch.job.report.retries += not launch.job.over
                 launch.job.holds -= 1
