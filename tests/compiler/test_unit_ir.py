@@ -83,7 +83,7 @@ def test_a_branch_on_an_unset_variable_deletes_nothing():
     assert each(kernel, "store")
 
 
-def test_unset_fields_and_lanes_are_zero(pool):
+def test_unset_fields_and_lanes_are_zero(own_pool):
     program = Program("""
     typedef struct { int low, high, pad; } Range;
     Range around(int x) { Range range; range.low = x - 1; range.high = x + 1; return range; }
@@ -94,10 +94,8 @@ def test_unset_fields_and_lanes_are_zero(pool):
         ranges[i] = around(i);
         points[i] = point;
     }""")
-    if pool.workers[0].device.startswith("opencl"):
-        pytest.skip("a vendor's compiler leaves them unset")
     ranges, points = np.full((100, 3), 7, np.int32), np.full((100, 4), 7, np.int32)
-    pool.run(program.k, ranges.view(program.k.parameters[0].dtype), points, global_size=100)
+    own_pool.run(program.k, ranges.view(program.k.parameters[0].dtype), points, global_size=100)
     assert ranges.tolist() == [[i - 1, i + 1, 0] for i in range(100)]
     assert points.tolist() == [[i, i, i, 0] for i in range(100)]
 

@@ -1,11 +1,13 @@
 """Runs kernels on the cpu back end inside this process, so that a test can choose the code that runs them."""
 
+import dataclasses
 from functools import cache
+from unittest import mock
 
 import numpy as np
 from msgspec.structs import replace
 
-from abreast.compiler import ir, sites
+from abreast.compiler import ir, lowering, sites
 from abreast.compiler.frontend import compile_source
 from abreast.compiler.unit import Variant
 from abreast.geometry import Block, Box, Grid
@@ -22,6 +24,15 @@ def load(source, name="k", *, checked=False, options=(), reports_faults=True):
     unit = compile_source(source.encode(), options=options)
     found = sites.find(ir.parse(unit.ir).functions[f"@{name}"]) if checked else []
     return backend().load(unit, name, Variant(tuple(site.index for site in found), reports_faults))
+
+
+def load_checked_for(source, **changes):
+    """As if the cpu's `Target` had these changes, of which the cache knows nothing."""
+    lower = lowering.lower
+    with mock.patch.object(
+        lowering, "lower", lambda *given: lower(*given[:3], dataclasses.replace(given[3], **changes))
+    ):
+        return load(source, checked=True)
 
 
 def with_width(kernel, width):

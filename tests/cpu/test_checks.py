@@ -1,15 +1,11 @@
 """The cpu's short forms of bounds checks catch exactly what the plain comparison of an offset with both ends does."""
 
-from dataclasses import replace
-from unittest import mock
-
 import direct
 import fuzz
 import numpy as np
 import pytest
 from msgspec import structs
 
-from abreast.compiler import lowering
 from abreast.geometry import Box, Grid
 from abreast.protocol import Launch, Pointer
 
@@ -48,9 +44,8 @@ def load(body, *, plain):
     kernel void k(int from, int to, int step, global const int *a, global const int *b, global int *out) {{
         int i = get_global_id(0); uint sum = 0; {body} out[20 + i] = sum;
     }}"""
-    lower, changes = lowering.lower, {"hoists_checks": False, "predicts_branches": False} if plain else {}
-    with mock.patch.object(lowering, "lower", lambda *given: lower(*given[:3], replace(given[3], **changes))):
-        kernel = direct.load(source, checked=True)
+    changes = {"hoists_checks": False, "predicts_branches": False} if plain else {}
+    kernel = direct.load_checked_for(source, **changes)
     kernel.item = structs.replace(kernel.item, gathered=()) if plain else kernel.item
     return kernel
 

@@ -3,14 +3,10 @@
 Each target decides when that pays, so these tests drive the cpu back end directly, with and without it.
 """
 
-from dataclasses import replace
-
+import direct
 import numpy as np
 import pytest
 
-import abreast
-from abreast.compiler import ir, lowering, sites
-from abreast.compiler.unit import Variant
 from abreast.geometry import Box, Grid
 from abreast.protocol import Launch, Pointer
 from abreast.worker.cpu import Cpu
@@ -38,20 +34,14 @@ def cpu():
     return Cpu(1)
 
 
-def load(cpu, body, hoists, monkeypatch, tmp_path):
+def load(body, hoists, monkeypatch, tmp_path):
     monkeypatch.setenv("ABREAST_CACHE_DIR", str(tmp_path))
     # The enum keeps the two versions apart in the cache.
     source = f"""typedef struct {{ int x, y, z; }} Three; enum {{ hoists_{hoists} }};
     kernel void k(int from, int to, int step, global const int *a, global const int *b, global int *out) {{
         uint sum = 0; {body} out[0] = sum;
     }}"""
-    unit = abreast.Program(source).unit
-    variant = Variant(tuple(site.index for site in sites.find(ir.parse(unit.ir).functions["@k"])))
-    lower = lowering.lower
-    with monkeypatch.context() as patch:
-        as_on_a_gpu = {"hoists_checks": hoists, "predicts_branches": False}
-        patch.setattr(lowering, "lower", lambda *given: lower(*given[:3], replace(given[3], **as_on_a_gpu)))
-        return cpu.load(unit, "k", variant)
+    return direct.load_checked_for(source, hoists_checks=hoists, predicts_branches=False)  # as on a GPU
 
 
 def run(cpu, kernel, scalars, arrays, windows):
@@ -65,7 +55,7 @@ def run(cpu, kernel, scalars, arrays, windows):
 
 @pytest.mark.parametrize("body", HOISTED + LEFT)
 def test_both_versions_agree(cpu, body, monkeypatch, tmp_path):
-    plain, hoisted = (load(cpu, body, hoists, monkeypatch, tmp_path) for hoists in (False, True))
+    plain, hoisted = (load(body, hoists, monkeypatch, tmp_path) for hoists in (False, True))
     assert ".fast" not in plain.item.ir
     assert (".fast" in hoisted.item.ir) == (body in HOISTED)
     random, faults = np.random.default_rng(0), 0
@@ -86,7 +76,7 @@ def test_both_versions_agree(cpu, body, monkeypatch, tmp_path):
 
 def test_a_bad_index_is_reported_though_the_loop_overwrites_it(cpu, monkeypatch, tmp_path):
     body = f"{UP} out[j] = 1 + (b[out[j]] & 1);"
-    kernel, arrays = load(cpu, body, True, monkeypatch, tmp_path), np.ones((3, 128), np.int32)
+    kernel, arrays = load(body, True, monkeypatch, tmp_path), np.ones((3, 128), np.int32)
     arrays[2, 64 + 3] = -7
     fault, _ = run(cpu, kernel, (0, 8, 1), arrays, [(0, 10)] * 3)
     assert ".fast" in kernel.item.ir
