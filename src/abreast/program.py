@@ -149,7 +149,8 @@ class Program:
     def __getattr__(self, name: str) -> Kernel:
         if name == "_kernels":  # pickle and copy ask about an instance before they have filled it
             raise AttributeError(name)
-        return self[name]
+        kernel = vars(self)[name] = self[name]  # A loop of small launches would feel the failed look-up each time.
+        return kernel
 
     def __contains__(self, name: object) -> bool:
         return name in self._kernels

@@ -31,10 +31,11 @@ class Resident(Kept):
         """Takes `contents` over."""
         self.shape, self.dtype, self.nbytes = contents.shape, contents.dtype, contents.nbytes
         self._desk = desk
-        self._store = Store(_as_bytes(contents), desk.workers)
-        self._remove = weakref.finalize(self, desk.remover(Remove(self._store)))
+        store = Store(_as_bytes(contents), desk.workers)
+        self._store: Store | None = store
+        self._remove = weakref.finalize(self, desk.remover(Remove(store)))
         self._remove.atexit = False
-        desk.ask(partial(Put, self._store, send))
+        desk.ask(partial(Put, store, send))
 
     @property
     def size(self) -> int:
@@ -75,8 +76,8 @@ class Resident(Kept):
 
     def close(self) -> None:
         """Frees the memory, once the jobs submitted so far are done. Dropping the last reference does the same."""
+        self._store = None
         self._remove()
-        self.__dict__.pop("_store", None)
 
     def store_in(self, pool: object, subject: str) -> Store:
         """For the pool's own use."""
@@ -84,9 +85,9 @@ class Resident(Kept):
             raise ArgumentError(
                 f"{subject}: the resident belongs to another pool. Use that pool's run, or pool.put(resident.get())."
             )
-        if not self._remove.alive:
-            raise ArgumentError(f"{subject}: the resident has been closed.")
-        return self._store
+        if store := self._store:
+            return store
+        raise ArgumentError(f"{subject}: the resident has been closed.")
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +102,7 @@ class Resident(Kept):
         raise TypeError("A Resident can't be copied or pickled. Call its get() for an array.")
 
     def __repr__(self) -> str:
-        return f"<Resident {self.dtype} {self.shape}{'' if self._remove.alive else ', closed'}>"
+        return f"<Resident {self.dtype} {self.shape}{'' if self._store else ', closed'}>"
 
 
 def native_copy(array: ArrayLike, subject: str) -> NDArray[Any]:

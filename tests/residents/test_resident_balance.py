@@ -5,9 +5,7 @@ from abreast.plan.residency.balance import Balance
 
 def fractions_after(launches):
     """Each launch is the seconds that workers 0 and 1 would each take over the whole of it."""
-    balance = Balance()
-    for worker in 0, 1:
-        balance.introduce(worker, 1)
+    balance = Balance(lambda worker: 1)
     for seconds in launches:
         balance.observe({worker: (part, part * seconds[worker]) for worker, part in balance.split((0, 1))}, 1 << 20)
     return dict(balance.split((0, 1)))

@@ -97,7 +97,7 @@ def run_program(seed, steps, device="cpu"):
             elif action == "shift":
                 balance = pool._keeper._dispatcher.balance
                 speeds = {worker: chance.uniform(1, 5) for worker in range(len(devices))}
-                if all(worker in balance for worker in speeds):
+                if speeds.keys() <= balance._weights.keys():
                     pool._engine.loop.post(functools.partial(balance._shift_to, speeds))
             elif action == "kill" and (worker := chance.choice(pool.workers)).state == "ready":
                 with contextlib.suppress(ProcessLookupError):

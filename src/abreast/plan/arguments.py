@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter, call
+from operator import attrgetter, call, countOf
 from typing import Any
 
 import numpy as np
@@ -72,27 +72,28 @@ class Binder:
         sizes = check_sizes(self._signature.name, global_size, local_size, global_offset)
         values: list[Any] = list(map(call, self._converters, args))
 
-        shared = []  # Every launch comes through here, so the cheap tests go first.
-        for first, second in self._rivals if list(map(type, values)).count(HostArray) > 1 else ():
+        places = self._shared_places(values) if countOf(map(type, values), HostArray) > 1 else {}
+        numbers: dict[HostArray | Kept, int] = {}
+        for index in self._pointers:
+            if index in places:
+                array, offset = places[index]
+                values[index] = View(numbers.setdefault(array, len(numbers)), offset, values[index].nbytes)
+            elif array := values[index]:
+                values[index] = View(numbers.setdefault(array, len(numbers)), 0, array.nbytes)
+        return Call(*sizes, tuple(values), tuple(map(_nbytes_of, numbers))), list(numbers)
+
+    def _shared_places(self, values: list[Any]) -> dict[int, tuple[HostArray, int]]:
+        shared = []
+        for first, second in self._rivals:
             one, other = values[first], values[second]
-            if (
+            if (  # Most launches come through here, so the cheap tests go first.
                 type(one) is type(other) is HostArray
                 and one.low < other.high
                 and other.low < one.high
                 and share_memory(one.owner, other.owner)
             ):
                 shared.append((first, second))
-        numbers: dict[HostArray | Kept, int] = {}
-        places = self._unite(shared, values) if shared else None
-        for index in self._pointers:
-            array = values[index]
-            if array is None:
-                continue
-            nbytes, offset = array.nbytes, 0
-            if places and index in places:
-                array, offset = places[index]
-            values[index] = View(numbers.setdefault(array, len(numbers)), offset, nbytes)
-        return Call(*sizes, tuple(values), tuple(map(_nbytes_of, numbers))), list(numbers)
+        return self._unite(shared, values) if shared else {}
 
     def _unite(self, shared: list[tuple[int, int]], hosts: list[Any]) -> dict[int, tuple[HostArray, int]]:
         """For each parameter that shares memory with another, the array that holds them all and its offset there."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from abreast.compiler.addresses import summarise
@@ -81,8 +82,12 @@ class Planner:
     def __init__(self, unit: Unit, name: str) -> None:
         self.signature = unit.kernels[name]
         summary = summarise(unit.ir, name)
-        self._accesses, self._scalars, self._anchors = summary.accesses, summary.scalars, summary.anchors
-        self._pointers = [index for index, each in enumerate(self.signature.parameters) if each.space != "private"]
+        self._accesses, self._anchors, parameters = summary.accesses, summary.anchors, self.signature.parameters
+        self._pointers = [index for index, each in enumerate(parameters) if each.space != "private"]
+        # What a plan depends on: the pointers, and the values or their members that addresses are made of.
+        whole = {index for index, start, stop in summary.scalars if stop - start == parameters[index].layout.size}
+        self._decisive = itemgetter(slice(0), *self._pointers, *whole)  # It needs at least one item to get.
+        self._decisive_parts = tuple(each for each in summary.scalars if each[0] not in whole)
         self._plans: dict[Hashable, Plan] = {}
         self.written = frozenset(p for each in self._accesses if each.site.writing for p in each.site.parameters)
         self.compared = frozenset[int]().union(*self._anchors)  # the parameters whose addresses the kernel looks at
@@ -93,14 +98,8 @@ class Planner:
         Without `check_bounds`, a read may overrun.
         """
         values: Any = call.values
-        key = (
-            check_bounds,
-            call.global_size,
-            call.local_size,
-            call.global_offset,
-            *[values[index] for index in self._pointers],
-            *[values[index][start:stop] for index, start, stop in self._scalars],
-        )
+        parts = self._decisive_parts and tuple([values[index][low:high] for index, low, high in self._decisive_parts])
+        key = check_bounds, call.global_size, call.local_size, call.global_offset, self._decisive(values), parts
         if (plan := self._plans.get(key)) is None:
             _keep(self._plans, key, plan := self._make(call, check_bounds))
         return plan

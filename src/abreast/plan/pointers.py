@@ -27,15 +27,16 @@ class PointerRule:
         self._usual = None if self._is_triple else parameter.dtype.base
 
     def take(self, value: Any) -> HostArray | Kept | None:
-        if type(value) is np.ndarray and value.dtype is self._usual:  # Most launches need no other test.
+        if type(value) is np.ndarray:
             flags = value.flags
-            if flags.c_contiguous and (not self._written or flags.writeable):
-                return HostArray(value)
-        if value is None:
-            return None
-        if isinstance(value, Kept):
-            self._check_type(value.dtype, value.shape)
+            if value.dtype is self._usual and flags.c_contiguous and (not self._written or flags.writeable):
+                return HostArray(value)  # Most launches need no other test.
+        elif isinstance(value, Kept):
+            if value.dtype is not self._usual:
+                self._check_type(value.dtype, value.shape)
             return value.base or value
+        elif value is None:
+            return None
 
         array = self._as_array(value)
         self._check_type(array.dtype, array.shape)

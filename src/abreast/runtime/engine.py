@@ -277,9 +277,9 @@ class Engine:
 
     def settle(self, job: JobState) -> None:
         """Hands a job back if it is over, and nothing can write to its arrays any more."""
-        if not job.over:
+        if not job.over or job.settled or job.holds:
             return
-        if job.settled or job.holds or any([each.busy and (job.error or each.suspected) for each in job.attempts]):
+        if job.attempts and any([each.busy and (job.error or each.suspected) for each in job.attempts]):
             return
         job.settled = True
         report = job.report

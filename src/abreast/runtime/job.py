@@ -79,8 +79,8 @@ class JobState:
         self.changed: set[int] = set()
 
     def touches(self) -> list[Touch]:
-        uses = self.recipe.plan.uses
-        return [(each.low, each.high, use.written) for each, use in zip(self.arrays, uses, strict=True) if each.nbytes]
+        arrays, on_host = self.arrays, self.recipe.on_host
+        return [(each.low, each.high, use.written) for index, use in on_host if (each := arrays[index]).nbytes]
 
     def changed_parameters(self) -> tuple[str, ...]:
         recipe = self.recipe

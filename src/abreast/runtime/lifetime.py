@@ -86,7 +86,7 @@ def _outlives_program(job: JobState) -> bool:
     """Whether anybody could tell, once the program has ended, that the job was cut short."""
     if job.future._has_callbacks or "printf" in job.recipe.signature.features:
         return True
-    written = [array.owner for array, use in zip(job.arrays, job.recipe.plan.uses, strict=True) if use.written]
+    written = [job.arrays[index].owner for index in job.recipe.outputs]
     return any(isinstance(base, mmap.mmap) for array in written for base in bases_of(array))
 
 

@@ -247,22 +247,22 @@ class Loop:
 
     def _step(self, events: list[tuple[int, int]]) -> None:
         ready, inbox, timers = self.ready, self._inbox, self._timers
-        for descriptor, _ in events:
-            ready.append(self._readers[descriptor])
-        self._drain(ready)
-        if inbox:
-            for _ in range(min(len(inbox), _POSTS_A_STEP)):
-                ready.append(inbox.popleft())
-        now = monotonic()
-        while timers and (timers[0][2].callback is None or timers[0][0] <= now):
+        if events:
+            for descriptor, _ in events:
+                ready.append(self._readers[descriptor])
+            self._drain(ready)
+        while inbox and len(ready) < _POSTS_A_STEP:
+            ready.append(inbox.popleft())
+        while timers and (timers[0][2].callback is None or timers[0][0] <= monotonic()):
             if callback := heapq.heappop(timers)[2].callback:
                 ready.append(callback)
-        while ready or self.before_waiting:
-            self._drain(ready)
+        if ready or self.before_waiting:
             self._drain(self.before_waiting)
 
-    def _drain(self, callbacks: deque[Callable[[], object]]) -> None:
-        while callbacks:
+    def _drain(self, others: deque[Callable[[], object]]) -> None:
+        """Runs all that is ready, and these others whenever nothing is."""
+        ready = self.ready
+        while callbacks := ready or others:
             try:
                 callbacks.popleft()()
             except Exception as error:
@@ -291,10 +291,9 @@ class _DeferredSignals:
     def __enter__(self) -> None:
         self._handlers: dict[int, Callable[[int, object], object]] = {}
         self._pending: list[tuple[int, object]] = []
-        if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                if callable(_signal.getsignal(number)):
-                    self._handlers[number] = _signal.signal(number, self._note)
+        if threading.get_ident() == threading.main_thread().ident:
+            for number in itertools.compress(_SIGNALS, map(callable, map(_signal.getsignal, _SIGNALS))):
+                self._handlers[number] = _signal.signal(number, self._note)
 
     def _note(self, number: int, frame: object) -> None:
         self._pending.append((number, frame))

@@ -55,24 +55,24 @@ class Matcher:
         self, kernel: Launchable, call: Call, arrays: Sequence[HostArray], options: Options
     ) -> tuple[Recipe, list[Segment | None]]:
         plan = kernel.planner.plan(call, options.check_bounds)
-        segments: list[Segment | None] = []
-        kinds: list[Kind] = []
-        for array in arrays:
-            segments.append(segment := shared_segment(array) if array.nbytes > _LEAST_SHARED_BYTES else None)
-            if segment is None:
-                kinds.append("kept" if array is ABSENT else "plain")
+        segments: list[Segment | None] = [None] * len(arrays)
+        kinds: list[Kind] = ["kept"] * len(arrays)
+        for index, array in enumerate(arrays):
+            if array is ABSENT:
+                continue
+            if array.nbytes > _LEAST_SHARED_BYTES and (segment := shared_segment(array)):
+                segments[index], kinds[index] = segment, "shared" if array.low % ALIGNMENT else "aligned"
             else:
-                kinds.append("shared" if array.low % ALIGNMENT else "aligned")
-        local_bytes = call.local_bytes
+                kinds[index] = "plain"
         scale = () if "kept" in kinds else scale_of(call)  # Only the scheduler needs it.
-        key = plan, options, local_bytes, scale, self._crew.opened, *kinds
+        key = plan, options, scale, self._crew.opened, *kinds
         recipe = self._recipes.get(key)
         if recipe is None:
             if len(self._recipes) >= _MOST_RECIPES:
                 self._recipes.clear()
             candidates = self._candidates(kernel.name, options)
             recipe = self._recipes[key] = make_recipe(
-                kernel, plan, local_bytes, tuple(kinds), options, candidates, scale
+                kernel, plan, call.local_bytes, tuple(kinds), options, candidates, scale
             )
         return recipe, segments
 

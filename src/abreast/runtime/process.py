@@ -191,10 +191,12 @@ class Process:
         if not self.alive:
             return
         unsent = self._unsent_segments
-        with suppress(BlockingIOError, ConnectionError):
+        try:
             while unsent:
                 socket.send_fds(self._side, [b"."], [unsent[0].descriptor])
                 unsent.popleft()
+        except (BlockingIOError, ConnectionError):
+            pass
         self._flushing = not self._channel.flush() or bool(unsent)
         if self._flushing:
             self.loop.later(0.001, self._flush)

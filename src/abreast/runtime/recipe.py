@@ -19,7 +19,7 @@ from abreast.plan.call import Call
 from abreast.plan.events import Verify, Work
 from abreast.plan.layout import CHUNK_BYTES, LIGHT_BYTES, STREAM_BYTES, Kind, Layout, Terms, lay_out
 from abreast.plan.partition import Partition
-from abreast.plan.planner import Plan, Planner
+from abreast.plan.planner import Plan, Planner, Use
 from abreast.protocol import Limits
 from abreast.runtime.process import Code
 
@@ -86,6 +86,16 @@ class Recipe:
     work: Work
     whole: Box
     _layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    # Arrays by index, sorted here so that no launch has to.
+    outputs: tuple[int, ...] = field(init=False)
+    on_host: tuple[tuple[int, Use], ...] = field(init=False)
+    changes_residents: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        uses, kinds = [*enumerate(self.plan.uses)], self.kinds
+        self.outputs = tuple(index for index, use in uses if use.written)
+        self.on_host = tuple((index, use) for index, use in uses if kinds[index] != "kept")
+        self.changes_residents = any(kinds[index] == "kept" for index in self.outputs)
 
     def layout(self, start: int, stop: int, venue: Venue, scratch: bool, compared: bool = False) -> Layout:
         key = start, stop, venue.addresses_host, venue.hosted, scratch, compared

@@ -5,7 +5,7 @@ the time already lost to imbalance exceeds what the move would cost, which bound
 must happen twice running, since a worker that was merely held up once would look slow, and might be left out for good.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from abreast.plan.residency.itinerary import Split
 
@@ -16,23 +16,18 @@ _MOVE_BYTES_A_SECOND = 2e9
 
 
 class Balance:
-    def __init__(self) -> None:
+    def __init__(self, guess_speed: Callable[[int], float]) -> None:
+        self._guess_speed = guess_speed
         self._weights: dict[int, float] = {}
         self._splits: dict[tuple[int, ...], Split] = {}
         self._busy: dict[int, float] = {}
         self._done: dict[int, float] = {}
         self._laggard: int | None = None
 
-    def __contains__(self, worker: int) -> bool:
-        return worker in self._weights
-
-    def introduce(self, worker: int, guessed_speed: float) -> None:
-        self._weights[worker] = guessed_speed
-
     def split(self, workers: tuple[int, ...]) -> Split:
         split = self._splits.get(workers)
         if split is None:
-            weights = {worker: self._weights[worker] for worker in workers}
+            weights = {worker: self._weights.setdefault(worker, self._guess_speed(worker)) for worker in workers}
             least = min(_LEAST_FRACTION * sum(weights.values()), max(weights.values()) / 2)
             weights = {worker: weight for worker, weight in weights.items() if weight >= least}
             total = sum(weights.values())

@@ -20,7 +20,6 @@ from abreast.plan.residency.stretches import NOTHING, Stretches
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.job import JobState
 from abreast.runtime.loop import Loop, Promise, gather
-from abreast.runtime.matching import ABSENT
 from abreast.runtime.process import Refused
 from abreast.runtime.residents.lane import Abandoned, Lane
 from abreast.runtime.residents.store import Store
@@ -134,18 +133,9 @@ class Depot:
             for holder, region in sources(store.where, wanted)
         ]
 
-    async def snapshot(self, job: JobState) -> tuple[Sequence[HostArray | None], int]:
-        """Copies of a job's plain arrays for the log, and their size. A replay needs only those that are read."""
-        copies: list[HostArray | None] = []
-        nbytes = 0
-        for array, use in zip(job.arrays, job.recipe.plan.uses, strict=True):
-            if array is ABSENT or not use.read:
-                copies.append(ABSENT if array is ABSENT else None)
-            else:
-                copies.append(copy := blank(array.nbytes))
-                nbytes += array.nbytes
-                await self.copy(array, (Block(0, array.nbytes),), copy)
-        return copies, nbytes
+    async def duplicate(self, array: HostArray) -> HostArray:
+        await self.copy(array, (Block(0, array.nbytes),), copy := blank(array.nbytes))
+        return copy
 
     async def checkpoint(self) -> None:
         """Brings every resident home. Nothing changes until all is here, since a worker may die on the way."""

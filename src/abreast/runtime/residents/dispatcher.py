@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from operator import attrgetter
 from time import monotonic
 from typing import Any, Literal
 
@@ -21,31 +22,23 @@ from abreast.runtime.supervisor import Worker
 _MOST_ITINERARIES = 1024
 _ITEMS_A_CORE = 512  # Puts a CPU on the scale of a GPU's `width`, as a first guess at its speed.
 _BENCH_SECONDS = 1.0, 300.0
+_housing_and_where = attrgetter("housing", "where")
 
 
 class Dispatcher:
     def __init__(self, workers: list[Worker], depot: Depot) -> None:
-        self.balance = Balance()
+        self.balance = Balance(lambda index: _guess_speed(workers[index]))
         self.flights = Parking[Flight]()
         self._workers, self._depot = workers, depot
         self._itineraries: dict[Hashable, Itinerary | None] = {}
         self._benched: dict[int, tuple[float, float]] = {}  # until when, and for how long
 
-    def split(self, candidates: list[int]) -> Split:
+    def split(self, candidates: Iterable[int]) -> Split:
         """Empty if none of these workers is ready."""
         ready = [index for index in candidates if self._workers[index].station is not None]
         if self._benched:
             ready = [index for index in ready if self._benched.get(index, (0.0,))[0] < monotonic()] or ready
-        if not ready:
-            return ()
-        for index in ready:
-            if index not in self.balance:
-                worker = self._workers[index]
-                width = (
-                    worker.limits.width if worker.limits and not worker.hosted else len(worker.cores) * _ITEMS_A_CORE
-                )
-                self.balance.introduce(index, max(width, 1))
-        return self.balance.split(tuple(ready))
+        return self.balance.split(tuple(ready)) if ready else ()
 
     def bench(self, index: int) -> None:
         """A worker that keeps failing is left out for longer each time, since each failure costs a replay."""
@@ -100,8 +93,12 @@ class Dispatcher:
             flight.release()
 
 
+def _guess_speed(worker: Worker) -> float:
+    return max(1, worker.limits.width if worker.limits and not worker.hosted else len(worker.cores) * _ITEMS_A_CORE)
+
+
 def _kind(recipe: Recipe, stores: dict[int, Store], split: Split) -> Hashable:
-    return recipe, split, *[(store.housing, store.where) for store in stores.values()]
+    return recipe, split, *map(_housing_and_where, stores.values())
 
 
 def alone(split: Split) -> Split:

@@ -20,16 +20,16 @@ def mark_lost(stores: Iterable[Store], cause: BaseException | None) -> None:
 class Doom:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._spreading = False
+        self._spreading = self._has_spread = False
 
     def spread(self, failed: Launch, orders: Iterable[Order]) -> None:
         """`orders` is all that are not yet retired, the failed one among them."""
-        job, written = failed.job, failed.written().values()
+        job, written = failed.job, failed.written()
         if job.replays:
             mark_lost(written, job.error)
         if job.replays or self._spreading:  # It may be a victim itself.
             return
-        cause = FailedWriter(job.report.kernel, job.error, job.future)
+        cause, self._has_spread = FailedWriter(job.report.kernel, job.error, job.future), True
         for store in written:
             store.failed_writer = cause
         remaining = iter(list(orders))
@@ -39,6 +39,8 @@ class Doom:
 
     def check(self, order: Order, news: FailedWriter | None = None) -> None:
         """`news` is a failure that came after the order was given, so that its caller can't have known of it."""
+        if not self._has_spread:
+            return None
         if type(order) is Set:
             order.store.failed_writer = None
         for store in stores_of(order):
@@ -57,7 +59,7 @@ class Doom:
             cause.future._heard = True
             answer(order.future, error)
         elif isinstance(order, Launch) and not order.job.future.cancelled():
-            for store in order.written().values():
+            for store in order.written():
                 store.failed_writer = cause
             order.job.future._cause = cause.future
             self._spreading = True

@@ -62,6 +62,8 @@ class Flight:
         self._supplies = [(depot.lane(each), steps) for each, steps in exchange.outgoing.items() if each not in carried]
         self.slot_bytes = exchange.slot_bytes + sum(shuttle.slot_bytes for _, shuttle in self._shuttles)
         self.is_reusable = not self._heavy
+        self._moves_residents = any(leg.transfers for leg in itinerary.legs)
+        self._changes = [each for each in itinerary.afterwards.items() if each[1] != stores[each[0]].where]
 
     def depart(
         self, job: JobState, stores: Mapping[int, Store], ahead: Iterable[Promise[Any]], on_news: Callable[[], None]
@@ -69,7 +71,8 @@ class Flight:
         """`ahead` is the steps already in the lanes that it can't do without."""
         self.job, self.has_news, self._on_news = job, False, on_news
         shares = job.report.shares
-        self._exchange.open(stores, shares)
+        if self._moves_residents:
+            self._exchange.open(stores, shares)
         for step in ahead:
             self._follow(step)
         for lane, steps in self._supplies:
@@ -83,9 +86,8 @@ class Flight:
                 self._follow(lane.enqueue(partial(self._shuttle_in_turn, lane, shuttle)))
         for leg, lane in self._heavy:
             self._send_piecemeal(leg, lane, stores)
-        afterwards = self.itinerary.afterwards
-        for array, store in stores.items():
-            store.where = afterwards[array]
+        for array, where in self._changes:
+            stores[array].where = where
 
     def raise_failure(self) -> None:
         if errors := self._errors:

@@ -42,7 +42,7 @@ class Home:
         self._engine.settle(job)
         while not job.settled:
             await self._pipeline.news()
-        for store in launch.written().values():
+        for store in launch.written():
             store.reset(store.home)
 
     def _report_hang(self, job: JobState, workers: list[int], waited: float, seconds: float) -> None:

@@ -53,6 +53,7 @@ class Keeper:
         self._home = Home(engine, crew, matcher, self._depot, self._pipeline)
         self._recovery = Recovery(engine, matcher, self._depot, self._dispatcher, self._pipeline)
         self._doom = Doom(engine)
+        self.wake = self._pipeline.wake
         self._queue: deque[Order] = deque()
         self._launches: dict[JobState, Launch] = {}
         self._serving: Promise[None] | None = None
@@ -64,12 +65,13 @@ class Keeper:
                 self._engine.admit(order.job)  # Which refuses it.
             return
         self._queue.append(order)
-        if isinstance(order, Launch):
+        if type(order) is Launch:
             self._admit(order)
         self._doom.check(order)
         if self._serving is None:
             self._serving = self._engine.loop.detach(self._serve())
-        self._pipeline.wake()
+        else:
+            self.wake()
 
     def pass_on(self, job: JobState, kernel: Launchable) -> None:
         """Admits a job that uses no resident."""
@@ -87,20 +89,17 @@ class Keeper:
         self._dispatcher.flights.clear()
         await self._crew.dismiss()
 
-    def wake(self) -> None:
-        self._pipeline.wake()
-
     def ended(self, job: JobState) -> None:
         launch = self._launches.pop(job)
         if launch.stand_in is not None:
             self._stand_ins.dismiss(launch, launch.stand_in)
         if job.error is None and launch.sample is not None:
-            self._engine.loop.detach(self._sampler.hear(launch.sample, [*launch.written().values()]))
+            self._engine.loop.detach(self._sampler.hear(launch.sample, launch.written()))
         elif job.error is not None:
             self._pipeline.spoilt |= launch.flight is not None
             if not job.cancelled:
                 self._doom.spread(launch, chain(self._pipeline.sent, self._queue))
-        self._pipeline.wake()
+        self.wake()
 
     def _admit(self, launch: Launch) -> None:
         self._launches[launch.job] = launch
@@ -110,14 +109,20 @@ class Keeper:
     async def _serve(self) -> None:
         queue, pipeline = self._queue, self._pipeline
         try:
-            while (is_long := pipeline.log.is_long(self._depot.nbytes)) or queue or pipeline.sent or pipeline.spoilt:
+            while queue or pipeline.sent or pipeline.spoilt or pipeline.needs_checkpoint:
                 try:
-                    if is_long:
+                    if pipeline.needs_checkpoint:
                         await pipeline.checkpoint()
-                    elif queue and not pipeline.can_retire() and self._can_issue(queue[0]):
-                        await self._issue(queue[0])
+                    elif pipeline.can_retire():
+                        await pipeline.retire()
+                    elif not queue:
+                        await pipeline.news()
+                    elif type(first := queue[0]) is not Launch:
+                        await self._issue(first)
+                    elif first.job.over or (first.job.unblocked and pipeline.has_room()):
+                        await self._issue_launch(first)
                     else:
-                        await pipeline.advance()
+                        await pipeline.news()
                 except (Abandoned, Lost, Refused, Retry):
                     await self._start_over()
                 except Exception as error:
@@ -135,21 +140,16 @@ class Keeper:
         else:
             raise error
 
-    def _can_issue(self, order: Order) -> bool:
-        return type(order) is not Launch or order.job.over or (order.job.unblocked and self._pipeline.has_room())
-
     async def _issue(self, order: Order) -> None:
         """Takes the order off the queue only when it is sent or done, so that a setback finds it there."""
         depot, pipeline = self._depot, self._pipeline
         match order:
-            case Launch():
-                await self._issue_launch(order)
             case Put(store, send, future):
                 first_try = store not in depot.stores  # After a setback it can wait at home.
                 depot.add(store)
                 if send and first_try:
                     await pipeline.drain()  # The uploads would wait behind those launches anyway, but unwatched.
-                    await gather(depot.spread(store, self._dispatcher.split([*range(len(self._crew.workers))])))
+                    await gather(depot.spread(store, self._dispatcher.split(range(len(self._crew.workers)))))
                 answer(future)
             case Get():
                 await self._get(*order)
@@ -161,8 +161,6 @@ class Keeper:
                 depot.remove(store)
                 pipeline.sent.append(order)
         self._queue.popleft()
-        if type(order) is Launch and order.flight is not None and order.borrowed:
-            await pipeline.drain()  # Until it retires, the residents that it borrowed are out of date.
 
     async def _get(self, store: Store, target: HostArray, future: Future[None]) -> None:
         depot, early = self._depot, None
@@ -188,15 +186,19 @@ class Keeper:
         return None if store in self._depot.stores else ArgumentError(f"{subject}: a resident has been closed.")
 
     async def _issue_launch(self, launch: Launch) -> None:
-        job = launch.job
+        job, open_stores = launch.job, self._depot.stores
         for store in launch.stores.values():
-            if obstacle := self._obstacle(store, job.report.kernel):
-                self._engine.end(job, obstacle)
+            store.used_by = job.id
+            if store.lost or store not in open_stores:
+                self._engine.end(job, self._obstacle(store, job.report.kernel))
         if not job.over and self._engine.begin(job):
             if not job.recipe.work.stop:
                 self._engine.end(job)
             elif not await self._send(launch):
                 await self._home.run(launch)
+        self._queue.popleft()
+        if launch.borrowed and launch.flight is not None:
+            await self._pipeline.drain()  # Until it retires, the residents that it borrowed are out of date.
 
     async def _send(self, launch: Launch) -> bool:
         """Says whether the launch could go to the devices."""
@@ -205,16 +207,13 @@ class Keeper:
             return False
         if job.recipe.options.verify == "full":
             return False
-        candidates = [*job.recipe.work.most]
-        while not (split := dispatcher.split(candidates)):
+        while not (split := dispatcher.split(job.recipe.work.most)):
             if job.over or self._crew.has_nobody_for(job):
                 return False
             await pipeline.advance()
         if job.recipe.plan.strategy != "split" and not (split := await self._unshare(launch, split)):
             return False
         stores = launch.kept()
-        for store in stores.values():
-            store.used_by = job.id
         if self._sampler.is_due(launch):
             await pipeline.drain()
             await self._sampler.take(launch, split)
@@ -223,7 +222,7 @@ class Keeper:
         if job.over:
             return True
         if flight := dispatcher.parked(job.recipe, stores, split):
-            pipeline.send(launch, flight, ())
+            pipeline.send(launch, stores, flight, ())
             return True
         while obstacle := dispatcher.obstacle(itinerary := dispatcher.itinerary(job.recipe, stores, split), stores):
             if obstacle == "size":
@@ -231,7 +230,7 @@ class Keeper:
             await pipeline.checkpoint()
             dispatcher.make_room(itinerary, stores)
         if not job.over:
-            pipeline.send(launch, *dispatcher.build(job, stores, split, itinerary))
+            pipeline.send(launch, stores, *dispatcher.build(job, stores, split, itinerary))
         return True
 
     async def _unshare(self, launch: Launch, split: Split) -> Split:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from abreast.plan.arrays import HostArray
 from abreast.plan.call import Call
@@ -23,12 +24,11 @@ _CHECKPOINTS_APART = 50  # times what one costs, so that they take 2% of the tim
 _FASTEST_CHECKPOINT = 10e9  # bytes a second
 
 
-@dataclass(slots=True, eq=False)
-class Launch:
+class Launch(Struct, eq=False):
     job: JobState
     kernel: Launchable
     stores: dict[int, Store]  # by the array's index
-    borrowed: dict[int, Store] = field(default_factory=dict)  # those that this flight treats as plain arrays
+    borrowed: dict[int, Store] = {}  # those that this flight treats as plain arrays
     flight: Flight | None = None
     setbacks: int = 0
     overdue: tuple[list[int], float] | None = None  # the workers that it was taken from, and after how long
@@ -40,9 +40,8 @@ class Launch:
             return self.stores
         return {index: store for index, store in self.stores.items() if index not in self.borrowed}
 
-    def written(self) -> dict[int, Store]:
-        uses = self.job.recipe.plan.uses
-        return {index: store for index, store in self.stores.items() if uses[index].written}
+    def written(self) -> list[Store]:
+        return [self.stores[index] for index in self.job.recipe.outputs if index in self.stores]
 
 
 class Put(NamedTuple):
@@ -66,13 +65,13 @@ class Remove(NamedTuple):
     store: Store
 
 
-class Replay(NamedTuple):
+class Replay(Struct, eq=False):
     """All that it takes to make a launch again."""
 
     kernel: Launchable
     call: Call
     options: Options
-    arrays: Sequence[HostArray | None]  # copies of the plain ones as they were; None for one that is not read
+    inputs: dict[int, HostArray]  # copies of the plain arrays that it reads, as they were
     stores: dict[int, Store]
 
 
@@ -100,6 +99,8 @@ class Log:
     seconds: float = 0.0  # that a replay would take
 
     def is_long(self, resident_bytes: int) -> bool:
+        if self.seconds <= _LEAST_SECONDS and self.nbytes <= _LEAST_BYTES and len(self.entries) < _MOST_ENTRIES:
+            return False  # Most launches need no more than that.
         cost = max(self.checkpoint_seconds, resident_bytes / _FASTEST_CHECKPOINT)
         return (
             len(self.entries) >= _MOST_ENTRIES * max(1.0, resident_bytes / _BYTES_FOR_MOST_ENTRIES)

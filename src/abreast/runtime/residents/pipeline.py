@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from time import monotonic
 from typing import Any
 
@@ -15,6 +15,7 @@ from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.flight import Flight
 from abreast.runtime.residents.lane import Abandoned
 from abreast.runtime.residents.orders import Entry, Launch, Log, Remove, Replay, Set
+from abreast.runtime.residents.store import Store
 
 WINDOW_LAUNCHES = 48
 _WINDOW_BYTES = 256 << 20
@@ -37,6 +38,7 @@ class Pipeline:
         """`estimate` gives the seconds that a launch should take, or 0, from the seconds that it has taken so far."""
         self.sent: deque[Sent] = deque()
         self.log = Log()
+        self.needs_checkpoint = False
         self.spoilt = False  # A launch that was sent must not count.
         self._engine, self._depot, self._on_landed, self._estimate = engine, depot, on_landed, estimate
         self._slot_bytes = 0
@@ -48,11 +50,11 @@ class Pipeline:
     def has_room(self) -> bool:
         return len(self.sent) < WINDOW_LAUNCHES and self._slot_bytes < _WINDOW_BYTES
 
-    def send(self, launch: Launch, flight: Flight, ahead: Iterable[Promise[Any]]) -> None:
+    def send(self, launch: Launch, stores: Mapping[int, Store], flight: Flight, ahead: Iterable[Promise[Any]]) -> None:
         launch.flight = flight
         launch.job.holds += 1
         self.sent.append(launch)
-        flight.depart(launch.job, launch.kept(), ahead, self.wake)
+        flight.depart(launch.job, stores, ahead, self.wake)
         self._slot_bytes += flight.slot_bytes
         if len(self.sent) == 1:
             self._note_first()
@@ -65,14 +67,15 @@ class Pipeline:
     def can_retire(self) -> bool:
         if self.spoilt:
             raise Abandoned
-        first = self.sent[0] if self.sent else None
-        return first is not None and (type(first) is not Launch or first.flight is None or first.flight.has_news)
+        if not self.sent:
+            return False
+        return type(first := self.sent[0]) is not Launch or first.flight is None or first.flight.has_news
 
     async def advance(self) -> None:
         """Retires the first order if it is ready, or else waits for any news."""
-        if not self.can_retire():
-            await self.news()
-            return
+        await (self.retire() if self.can_retire() else self.news())
+
+    async def retire(self) -> None:
         first = self.sent[0]
         if isinstance(first, Launch):
             await self._land(first)
@@ -80,7 +83,9 @@ class Pipeline:
             self.log.entries.append(first)
             self.log.nbytes += first.store.nbytes
         self.sent.popleft()
-        self._note_first()
+        self.needs_checkpoint = self.log.is_long(self._depot.nbytes)
+        if self.sent:
+            self._note_first()
 
     def news(self) -> Promise[None]:
         if not self._watching:
@@ -99,7 +104,7 @@ class Pipeline:
         await self.drain()
         started = monotonic()
         await self._depot.checkpoint()
-        self.log = Log(monotonic() - started)
+        self.log, self.needs_checkpoint = Log(monotonic() - started), False
 
     def call_off(self) -> None:
         for launch in self.sent:
@@ -109,7 +114,7 @@ class Pipeline:
     def take_back(self) -> tuple[list[Entry], list[Sent]]:
         """Empties the log and the pipeline, once the devices have finished with what was sent."""
         entries, sent = self.log.entries, list(self.sent)
-        self.log, self._slot_bytes, self.spoilt = Log(), 0, False
+        self.log, self._slot_bytes, self.spoilt, self.needs_checkpoint = Log(), 0, False, False
         self.sent.clear()
         self._durations.clear()
         for launch in sent:
@@ -122,20 +127,20 @@ class Pipeline:
         return entries, sent
 
     async def _land(self, launch: Launch) -> None:
-        job, flight, log, written = launch.job, launch.flight, self.log, launch.written()
+        job, flight, log, recipe = launch.job, launch.flight, self.log, launch.job.recipe
         assert flight is not None
         flight.raise_failure()
-        kept = launch.kept()
-        replay = None
-        if not kept.keys().isdisjoint(written):
-            arrays, nbytes = await self._depot.snapshot(job)
-            replay, log.nbytes = Replay(launch.kernel, job.call, job.recipe.options, arrays, kept), log.nbytes + nbytes
+        inputs = {}
+        for index, use in recipe.on_host if recipe.changes_residents else ():
+            if use.read:
+                inputs[index] = await self._depot.duplicate(job.arrays[index])
+                log.nbytes += inputs[index].nbytes
         await flight.commit(self._engine)
         launch.flight = None
-        job.changed.update(written)
+        job.changed.update(recipe.outputs)
         seconds = monotonic() - self._first_since
-        if replay is not None:
-            log.entries.append(replay)
+        if recipe.changes_residents:
+            log.entries.append(Replay(launch.kernel, job.call, recipe.options, inputs, launch.kept()))
             log.seconds += seconds
         for index, store in launch.borrowed.items():
             store.reset(job.arrays[index])
@@ -143,16 +148,15 @@ class Pipeline:
             log.nbytes += store.nbytes
         if len(self._durations) > WINDOW_LAUNCHES:
             self._durations.clear()
-        self._durations[job.recipe] = job.call.values, seconds
+        self._durations[recipe] = job.call.values, seconds
         self._slot_bytes -= flight.slot_bytes
         self._on_landed(flight)
         job.holds -= 1
-        self._engine.end(job)
-        self._engine.settle(job)
+        (self._engine.settle if job.over else self._engine.end)(job)
 
     def _note_first(self) -> None:
         self._first_since = monotonic()
-        if self.sent and type(first := self.sent[0]) is Launch:
+        if type(first := self.sent[0]) is Launch:
             self._engine.start_clock(first.job)
 
     def _watch(self) -> None:

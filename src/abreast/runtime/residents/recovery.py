@@ -60,8 +60,8 @@ class Recovery:
 
     def _revive(self, replay: Replay) -> Launch:
         arrays = [
-            HostArray(np.zeros(nbytes, np.uint8)) if array is None else array
-            for array, nbytes in zip(replay.arrays, replay.call.array_bytes, strict=True)
+            ABSENT if index in replay.stores else replay.inputs.get(index) or HostArray(np.zeros(nbytes, np.uint8))
+            for index, nbytes in enumerate(replay.call.array_bytes)
         ]
         job = self._matcher.job(replay.kernel, replay.call, arrays, replay.options, None, False)
         job.replays = True
