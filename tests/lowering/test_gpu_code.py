@@ -114,8 +114,8 @@ def test_division_is_correctly_rounded_on_request():
     options = [[], ["-cl-fp32-correctly-rounded-divide-sqrt"]]
     source = "kernel void k(global float *x) { x[0] = sqrt(x[1]) / x[2]; }"
     fast, exact = (ptx.build(abreast.Program(source, each).unit, "k", Variant(), 90).ptx for each in options)
-    assert re.findall(rb"(?:sqrt|div)\.\w+", fast) == [b"sqrt.approx", b"div.full"]
-    assert re.findall(rb"(?:sqrt|div)\.\w+", exact) == [b"sqrt.rn", b"div.rn"]
+    assert set(re.findall(rb"(?:sqrt|div)\.\w+", fast)) == {b"sqrt.approx", b"div.full"}
+    assert set(re.findall(rb"(?:sqrt|div)\.\w+", exact)) == {b"sqrt.rn", b"div.rn"}
 
 
 def test_unrolled_private_arrays_stay_in_registers():
@@ -167,14 +167,33 @@ def test_exports_refuse_what_they_cannot_do(target):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2**40, 1, 1), (3, 10**7, 1), (65, 3, 200), (1, 1, 10**7), (99, 99, 99)])
-def test_grids_cover_a_box_exactly(shape):
-    block = grids.free_block(shape)
+@pytest.mark.parametrize("turns", [1, grids.TURNS])
+def test_grids_cover_a_box_exactly(shape, turns):
+    box = Box((5, 6, 7), (5 + shape[0], 6 + shape[1], 7 + shape[2]))
+    block, launches = grids.launches(box, None, box.items + (turns == 1))
     assert 1 <= block[0] * block[1] * block[2] <= 256
     assert block[2] <= 64
-    parts = grids.cut(Box((5, 6, 7), (5 + shape[0], 6 + shape[1], 7 + shape[2])), block)
-    assert all(grids.fits(grids.blocks(part.shape, block)) for part in parts)
+    parts, spans = [part for part, _ in launches], (block[0] * turns, *block[1:])
+    for part, grid in launches:
+        for size, blocks, span, most in zip(part.shape, grid, spans, grids.LARGEST_GRID, strict=True):
+            assert (blocks - 1) * span < size <= blocks * span and blocks <= most
     assert sum(part.items for part in parts) == shape[0] * shape[1] * shape[2]
     assert len({part.start for part in parts}) == len(parts)
+
+
+def test_only_short_independent_items_share_a_thread():
+    bodies = {
+        "x[i] = 2 * y[i];": True,
+        "if (y[i] > 0) x[(int)y[i]] = exp(y[i]);": True,
+        "x[i] = get_local_id(0);": False,
+        "for (int k = 0; k < y[0]; k++) x[i] += y[k];": False,
+        "x[i] = atomic_xchg(x, y[i]);": False,
+        "x[i] = ((volatile global float *)y)[0];": False,
+        'printf("%d", i);': False,
+    }
+    for body, shares in bodies.items():
+        source = f"kernel void k(global float *x, global float *y) {{ int i = get_global_id(0); {body} }}"
+        assert built(source, "k").takes_turns == shares, body
 
 
 def test_null_pointers_in_every_address_space(tmp_path):

@@ -44,6 +44,28 @@ def test_no_item_beyond_the_launch_runs(pool, size):
     assert count.tolist() == [1] * np.prod(size) + [0] * 300
 
 
+@pytest.mark.parametrize("size", [(3_000_017,), (1 << 22,), (1531, 1709), (65, 40_000), (7, 5, 80_000), (256, 97, 99)])
+def test_each_item_of_a_large_launch_runs_once(pool, size):
+    """On a GPU a thread then runs several. A resident keeps the launch in one piece."""
+    source = """kernel void k(global uint *sums) {
+        uint i = ((get_global_id(2) - get_global_offset(2)) * get_global_size(1) + get_global_id(1)
+                  - get_global_offset(1)) * get_global_size(0) + get_global_id(0) - get_global_offset(0);
+        sums[i] += i + 1;
+    }"""
+    items = np.prod(size)
+    with pool.put(np.zeros(items + 2000, np.uint32)) as sums:
+        pool.run(abreast.Program(source).k, sums, global_size=size, global_offset=(11, 3, 5)[: len(size)])
+        np.testing.assert_array_equal(sums.get(), np.pad(np.arange(1, items + 1), (0, 2000)))
+
+
+def test_a_fault_in_a_large_launch_names_its_item(own_pool):
+    source = "kernel void k(global const int *at, global int *y) { y[get_global_id(0)] = at[at[get_global_id(0)]]; }"
+    at = np.zeros(3_000_000, np.int32)
+    at[2_000_700] = -5
+    with pytest.raises(abreast.KernelError, match=r"at\[-5\].*2,?000,?700|2,?000,?700.*at\[-5\]"):
+        own_pool.run(abreast.Program(source).k, own_pool.put(at), own_pool.put(at), global_size=at.size)
+
+
 def test_ids_have_64_bits(pool):
     source = "kernel void k(global ulong *out) { out[get_global_id(0) - get_global_offset(0)] = get_global_id(0); }"
     out, offset = np.zeros(600, np.uint64), 2**32 - 300

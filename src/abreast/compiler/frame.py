@@ -5,6 +5,8 @@ This is what a worker needs on every launch, so it imports no LLVM.
 
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from operator import add, floordiv
 from typing import Protocol
 
 from msgspec import Struct
@@ -19,6 +21,8 @@ GEOMETRY = ("shape", "local_size", "origin", "first_group", "global_size", "glob
 ALIGNMENT = 16  # of the frame; a wider value is copied out of it
 LOCAL_ALIGNMENT = 128  # of a group's local memory, as `double16` needs
 
+_GEOMETRY_FIELDS = 3 * len(GEOMETRY) + 1  # with the number of dimensions
+_GEOMETRY = struct.Struct(f"={_GEOMETRY_FIELDS}Q")
 _SCALARS = {"f4": "float", "f8": "double"}
 
 
@@ -79,31 +83,31 @@ def local_alignment(parameter: Parameter) -> int:
 def lay_out(signature: Signature, bounded: frozenset[int], prints: bool) -> tuple[Field, ...]:
     fields: list[Field] = []
 
-    def add(name: str, type: str, code: str = "q", alignment: int = 8, inline: bool = False) -> None:
+    def append(name: str, type: str, code: str = "q", alignment: int = 8, inline: bool = False) -> None:
         offset = round_up(fields[-1].offset + fields[-1].size, alignment) if fields else 0
         fields.append(Field(name, type, offset, struct.calcsize(f"={code}"), code, alignment, inline))
 
     for name in GEOMETRY:
         for dimension in range(3):
-            add(f"{name}.{dimension}", "i64", "Q")
-    add("dimensions", "i64")
+            append(f"{name}.{dimension}", "i64", "Q")
+    append("dimensions", "i64")
     for index, parameter in enumerate(signature.parameters):
         layout = parameter.layout
         if parameter.space == "local":
-            add(f"argument.{index}", "i32", "I", 4)
-            add(f"local_bytes.{index}", "i32", "I", 4)
+            append(f"argument.{index}", "i32", "I", 4)
+            append(f"local_bytes.{index}", "i32", "I", 4)
         elif parameter.space != "private":
-            add(f"argument.{index}", "ptr")
+            append(f"argument.{index}", "ptr")
             if index in bounded:
-                add(f"low.{index}", "i64")
-                add(f"high.{index}", "i64")
+                append(f"low.{index}", "i64")
+                append(f"high.{index}", "i64")
         elif isinstance(layout.element, str) and layout.count == 1:
             type = _SCALARS.get(layout.element, f"i{8 * layout.size}")
-            add(f"argument.{index}", type, f"{layout.size}s", layout.size)
+            append(f"argument.{index}", type, f"{layout.size}s", layout.size)
         else:
-            add(f"argument.{index}", "ptr", f"{max(layout.size, 1)}s", min(layout.alignment, ALIGNMENT), inline=True)
+            append(f"argument.{index}", "ptr", f"{max(layout.size, 1)}s", min(layout.alignment, ALIGNMENT), inline=True)
     if prints:
-        add("printed", "ptr")
+        append("printed", "ptr")
     return tuple(fields)
 
 
@@ -111,8 +115,8 @@ class Packer:
     """Makes the frames of one kernel."""
 
     def __init__(self, convention: Convention) -> None:
-        codes, end = "=", 0
-        for field in convention.fields:
+        codes, end = f"={_GEOMETRY.size}s", _GEOMETRY.size
+        for field in convention.fields[_GEOMETRY_FIELDS:]:
             codes += f"{field.offset - end}x{field.code}"
             end = field.offset + field.size
         self.nbytes = round_up(end, 8)
@@ -129,20 +133,7 @@ class Packer:
         printed: int = 0,
     ) -> tuple[bytes, int]:
         """The frame, and the bytes of local memory that each group needs. `printed` is the printf buffer's address."""
-        (x, y, z), (stop_x, stop_y, stop_z) = box.start, box.stop
-        size_x, size_y, size_z = grid.global_size
-        local_x, local_y, local_z = grid.local_size
-        offset_x, offset_y, offset_z = grid.global_offset
-        values: list[int | bytes] = [
-            stop_x - x, stop_y - y, stop_z - z,
-            local_x, local_y, local_z,
-            offset_x + x, offset_y + y, offset_z + z,
-            x // local_x, y // local_y, z // local_z,
-            size_x, size_y, size_z,
-            offset_x, offset_y, offset_z,
-            size_x // local_x, size_y // local_y, size_z // local_z,
-            grid.dimensions,
-        ]  # fmt: skip
+        values: list[int | bytes] = [_geometry(grid, box)]
         convention = self._convention
         bounded, local_bytes = convention.bounded, convention.local_bytes
         for index, argument in enumerate(arguments):
@@ -161,3 +152,11 @@ class Packer:
         if self._prints:
             values.append(printed)
         return self._pack(*values), local_bytes
+
+
+@lru_cache(maxsize=256)
+def _geometry(grid: Grid, box: Box) -> bytes:
+    size, local, offset = grid.global_size, grid.local_size, grid.global_offset
+    origin = map(add, box.start, offset)
+    first_group, groups = map(floordiv, box.start, local), map(floordiv, size, local)
+    return _GEOMETRY.pack(*box.shape, *local, *origin, *first_group, *size, *offset, *groups, grid.dimensions)

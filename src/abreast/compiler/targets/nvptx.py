@@ -12,7 +12,7 @@ from abreast.compiler.lowering import Target, llvm, lower, lower_for_export
 from abreast.compiler.lowering.bounds import FAULT
 from abreast.compiler.lowering.editing import Editor, tainted
 from abreast.compiler.lowering.ids import field
-from abreast.compiler.targets import gpu
+from abreast.compiler.targets import gpu, turns
 from abreast.compiler.targets.ptx import ENTRY, Code
 from abreast.compiler.unit import Unit, Variant
 from abreast.errors import CompileError
@@ -94,11 +94,14 @@ def kernel(unit: Unit, name: str, variant: Variant, machine: Machine) -> Code:
     watched = convention.can_fault or bool(counted)
     if watched:
         editor.function.arguments += _WATCH
+    takes_turns = not convention.observes_group and not convention.prints and turns.is_worthwhile(editor.function)
     if not convention.observes_group:
-        _mask(editor)
+        _mask(editor, (1, 2) if takes_turns else (0, 1, 2))
     _replace_thin_calls(editor, counted, narrow=True)
+    if takes_turns:
+        turns.take_turns(editor)
     text = _assemble(llvm.parse(editor.text()), [ENTRY], machine)
-    return Code(text.encode(), convention, watched, _GATHER_REGISTERS if lowered.gathers else 0)
+    return Code(text.encode(), convention, watched, _GATHER_REGISTERS if lowered.gathers else 0, takes_turns)
 
 
 def program(unit: Unit, machine: Machine) -> str:
@@ -164,10 +167,10 @@ def _ask(editor: Editor, what: str, dimension: int, narrow: bool = False) -> ir.
     return value if narrow else editor.widen(value)
 
 
-def _mask(editor: Editor) -> None:
+def _mask(editor: Editor, dimensions: tuple[int, ...]) -> None:
     """The grid may overhang the box, since the back end picks whatever block suits the GPU."""
     inside = ir.Value(ir.I1, "true")
-    for d in range(3):
+    for d in dimensions:
         extent = editor.value(f"trunc i64 {field(f'shape.{d}')} to i32")
         within = editor.value(f"icmp ult {_ask(editor, 'position', d, narrow=True)}, {extent.text}")
         inside = editor.value(f"and {inside}, {within.text}")

@@ -30,6 +30,7 @@ class Code(msgspec.Struct, frozen=True):
     convention: Convention
     watched: bool  # whether it takes `WATCH`
     registers: int  # that the driver should be offered, if it would use fewer
+    takes_turns: bool  # whether a block can stand for several
 
 
 def build(unit: Unit, name: str, variant: Variant, capability: int) -> Code:

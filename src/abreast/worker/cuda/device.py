@@ -10,7 +10,7 @@ from abreast.compiler.targets import ptx
 from abreast.compiler.unit import Fault, Feature, Unit, Variant
 from abreast.errors import CompileError
 from abreast.protocol import Copy, Device, Launch, Limits
-from abreast.worker.backend import Backend, Findings, Refusal, Unavailable
+from abreast.worker.backend import Backend, Findings, Refusal, Unavailable, refusing
 from abreast.worker.cuda import copies
 from abreast.worker.cuda.driver import (
     DriverError,
@@ -94,11 +94,9 @@ class Gpu(Backend[int, Kernel, Handle, Event]):
             check(cu.cuMemFreeAsync(memory, self._chores) if self._pooled else cu.cuMemFree(memory))
 
     def load(self, unit: Unit, name: str, variant: Variant) -> Kernel:
-        try:
+        with refusing("compile", CompileError):
             code = ptx.build(unit, name, variant, self._capability)
-        except CompileError as error:
-            raise Refusal("compile", str(error)) from None
-        return Kernel(code, self.limits.local_memory, self._registers)
+        return Kernel(code, self.limits, self._registers)
 
     def unload(self, kernel: Kernel) -> None:
         kernel.close()

@@ -2,13 +2,13 @@
 
 import ctypes
 from collections.abc import Mapping
+from math import inf
 
 from cuda.bindings import driver as cu
 
 from abreast.compiler.frame import Packer, round_up
 from abreast.compiler.targets import grids, ptx
-from abreast.geometry import Box, Triple
-from abreast.protocol import Launch
+from abreast.protocol import Launch, Limits
 from abreast.worker.backend import Refusal
 from abreast.worker.cuda.driver import Handle, Status, check, describe
 
@@ -29,15 +29,17 @@ _TOO_MUCH = (
 )
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_…
 _LOG_BYTES = 4096
+_WAVES_FOR_TURNS = 2  # so that fewer blocks still fill the GPU
 
 
 class Kernel:
-    def __init__(self, code: ptx.Code, local_memory: int, registers: int) -> None:
-        """`local_memory` and `registers` are the most that the GPU gives one block."""
+    def __init__(self, code: ptx.Code, limits: Limits, registers: int) -> None:
+        """`registers` is the most that the GPU gives one block."""
         self.code = code
         self.prints = code.convention.prints
         self.has_findings = code.watched or self.prints
-        self._local_memory, self._registers = local_memory, registers
+        self._local_memory, self._registers = limits.local_memory, registers
+        self._turns_from = _WAVES_FOR_TURNS * grids.TURNS * limits.width if code.takes_turns else inf
         self._observes_group = code.convention.observes_group
         self._packer = Packer(code.convention)
         self._modules: list[Handle] = []
@@ -74,14 +76,10 @@ class Kernel:
     def start(
         self, stream: Handle, step: Launch, addresses: Mapping[int, int], watch: bytes = b"", printed: int = 0
     ) -> None:
-        shape = step.box.shape
-        block = step.grid.local_size if self._observes_group else grids.free_block(shape)
+        group = step.grid.local_size if self._observes_group else None
+        block, parts = grids.launches(step.box, group, self._turns_from)
         items = block[0] * block[1] * block[2]
         function = self._function if items <= self._most_items else self._squeeze(items)
-        grid = grids.blocks(shape, block)
-        parts: list[tuple[Box, Triple]] = [(step.box, grid)]
-        if not grids.fits(grid):
-            parts = [(box, grids.blocks(box.shape, block)) for box in grids.cut(step.box, block)]
         for box, grid in parts:
             frame, local_bytes = self._packer.pack(step.grid, box, step.arguments, addresses, printed)
             if local_bytes > self._local_memory:
