@@ -21,7 +21,7 @@ _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 def map_file(descriptor: int, offset: int, nbytes: int, huge: bool = False) -> int:
     """The address of a new shared mapping. A descriptor of -1 gives fresh memory. Raises `MemoryError`.
 
-    With `huge`, the offset and the size are whole huge pages, and all of the memory is taken at once.
+    With `huge`, the offset and the size are whole huge pages, and the address is ready for `make_huge`.
     """
     flags = mmap.MAP_SHARED | (mmap.MAP_ANONYMOUS if descriptor < 0 else 0)
     if not huge:
@@ -35,14 +35,13 @@ def map_file(descriptor: int, offset: int, nbytes: int, huge: bool = False) -> i
         raise
     unmap(room, address - room)
     unmap(address + nbytes, room + HUGE_PAGE - address)
-    _make_huge(address, nbytes)
     return address
 
 
-def _make_huge(address: int, nbytes: int) -> None:
+def make_huge(address: int, nbytes: int) -> None:
     """Asks for huge pages, which shared memory does not get by itself. Linux 6.1 and later may oblige.
 
-    They spare a process a fault for each small page when it first touches the memory, and many misses of the TLB.
+    All of the memory is then taken at once. That spares a fault for each small page, and many misses of the TLB.
     """
     for page in range(address, address + nbytes, HUGE_PAGE):
         ctypes.string_at(page, 1)  # The kernel passes over a stretch that has no page at all.

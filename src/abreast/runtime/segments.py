@@ -77,14 +77,15 @@ class Segment:
         if nbytes > (memory := os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE):
             raise MemoryError(f"{nbytes:,} bytes of shared memory are more than this machine has ({memory:,}).")
         self.nbytes = nbytes
-        # Only arrays: a slot is left for its worker to touch, which puts it near the device.
-        self.huge = inheritable and mapping.HUGE_FROM <= nbytes <= os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE // 4
+        self.huge = mapping.HUGE_FROM <= nbytes <= os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE // 4
         page = mapping.HUGE_PAGE if self.huge else mmap.PAGESIZE
         self.extent = -(-(nbytes + 2 * MARGIN) // page) * page
         self.file, self.offset = _files.cut(self.extent, page, inheritable)
         self.origin = mapping.map_file(self.descriptor, self.offset, self.extent, self.huge)
         if not inheritable:
             mapping.advise(self.origin, self.extent, mmap.MADV_DONTFORK)
+        elif self.huge:  # A slot is left for its worker to touch, which puts it near the device.
+            mapping.make_huge(self.origin, self.extent)
         weakref.finalize(self, _free, self.file, self.origin, self.extent, inheritable).atexit = False
         self.on_retire: list[Callable[[Segment], None]] = []  # Each worker that maps it, and so keeps it alive.
 

@@ -3,6 +3,6 @@
 from abreast import mapping
 from abreast.worker.backend import refusing
 
-unmap = mapping.unmap
+make_huge, unmap = mapping.make_huge, mapping.unmap
 map_file = refusing("memory", MemoryError)(mapping.map_file)
 reserve = refusing("memory", MemoryError)(mapping.reserve)

@@ -129,6 +129,8 @@ class Store:
             address = pages.map_file(descriptors[0], offset, nbytes, huge)
         finally:
             os.close(descriptors[0])
+        if huge:
+            pages.make_huge(address, nbytes)
         if len(self._old_segments) > MOST_SPARES or sum(old.nbytes for old in self._old_segments) > MOST_SPARE_BYTES:
             self.sweep()
         try:
