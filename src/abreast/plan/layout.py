@@ -80,7 +80,8 @@ class Layout(Struct, gc=False, eq=False):
     direct_outputs: tuple[int, ...]  # the arrays that the batch itself writes to
     uses_buffers: bool
     streams: bool
-    is_light: bool  # every byte goes through a small slot, so its steps serve any arrays
+    is_staged: bool  # every byte goes through the slot, so its steps serve any arrays
+    is_light: bool  # and the slot is small
 
 
 def lay_out(plan: Plan, box: Box, kinds: Sequence[Kind], terms: Terms) -> Layout:
@@ -103,6 +104,7 @@ def lay_out(plan: Plan, box: Box, kinds: Sequence[Kind], terms: Terms) -> Layout
             if route.outlet == "slot":
                 route.outbound, used_out = pack(route.outgoing, used_out)
     travelling = [route for route in routes if route.home not in ("held", "kept")]
+    is_staged = all(map(_is_staged, routes))
     return Layout(
         box,
         routes,
@@ -113,7 +115,8 @@ def lay_out(plan: Plan, box: Box, kinds: Sequence[Kind], terms: Terms) -> Layout
         direct_outputs=tuple(index for index, route in enumerate(routes) if _writes_array(route)),
         uses_buffers=any(route.home == "buffer" and route.high > route.low for route in routes),
         streams=any("stream" in (route.inlet, route.outlet) for route in routes),
-        is_light=max(used_in, used_out) < LIGHT_BYTES and all(map(_is_staged, routes)),
+        is_staged=is_staged,
+        is_light=is_staged and max(used_in, used_out) < LIGHT_BYTES,
     )
 
 
@@ -137,7 +140,9 @@ def _route(plan: Plan, index: int, footprint: Footprint, kind: Kind, terms: Term
         route.home = "held"
     else:
         dense = high - low <= min(2 * max(size_in, size_out), STREAM_BYTES)
-        near = addressable and (high - low <= _SMALL_BYTES or (dense and (terms.hosted or high - low <= _NEAR_BYTES)))
+        # A GPU's driver would copy from a shared array to a slot on one thread of the host.
+        quick = terms.hosted or (high - low <= _NEAR_BYTES and (kind == "plain" or not incoming))
+        near = addressable and (high - low <= _SMALL_BYTES or (dense and quick))
         # A kernel never waits for a write, so a few may cross the link in any order.
         if near or (terms.addresses_host and not route.incoming and high - low < LIGHT_BYTES):
             route.home = "slot"

@@ -17,11 +17,13 @@ from abreast.runtime.engine import Engine
 from abreast.runtime.job import JobState
 from abreast.runtime.process import Reply
 from abreast.runtime.recipe import Recipe
+from abreast.runtime.ring import FULL_SLOT
 from abreast.runtime.shuttle import Shuttle
 from abreast.runtime.station import Station
 from abreast.runtime.trip import Trip
 
 _QUICK_SECONDS = 500e-6
+_BYTES_A_SECOND = 20e9  # for a kernel that reaches its arrays across the link
 _LATE_SECONDS = 0.05  # Several of the GIL's turns, which a busy caller makes the loop wait for.
 _LONG_WAY_EVERY = 64  # So that the scheduler still samples such jobs, and may think better of its choice of worker.
 _MOST_SHUTTLES = 24
@@ -53,7 +55,7 @@ class Express:
     def learn(self, recipe: Recipe, worker: int, trip: Trip) -> None:
         """Hears of a whole job that went the long way."""
         line = self._lines.get(recipe)
-        if trip.seconds[0] > _QUICK_SECONDS or not trip.layout.is_light:
+        if not trip.layout.is_staged or trip.layout.slot_bytes > FULL_SLOT or _slowness(trip) > 1:
             self._close(recipe)
         elif line is None:
             if len(self._lines) >= _MOST_LINES:
@@ -65,6 +67,8 @@ class Express:
     def take(self, job: JobState) -> bool:
         line = self._lines.get(job.recipe)
         if line is None or job.timeout is not None:
+            return False
+        if not line.layout.is_light and len(self._engine.jobs) > 1:  # Its copies would hold up the loop.
             return False
         if line.under_way >= _MOST_SHUTTLES:
             line.waiting.append(job)
@@ -80,7 +84,7 @@ class Express:
             return False
         if self._engine.begin(job):
             share = job.report.shares[line.worker]
-            shuttle = station.shuttles.take(line.layout) or Shuttle(station, job, line.layout, share)
+            shuttle = Shuttle.hire(station, job, line.layout, share)
             reply, job.hurried = shuttle.depart(job, share), True
             line.under_way += 1
             self._sent[job] = line, shuttle, reply, monotonic()
@@ -103,10 +107,9 @@ class Express:
             shuttle.receive(reply.value)
             shuttle.commit_now()
             self._engine.count(job, line.worker, 0, shuttle)
-            if shuttle.seconds[0] > 2 * _QUICK_SECONDS:
+            if _slowness(shuttle) > 2:
                 line.countdown = 1
-            shuttle.vacate()
-            shuttle.station.shuttles.park(shuttle.layout, shuttle)
+            shuttle.dismiss()
         del self._sent[job]
         self._engine.end(job)
         line.under_way -= 1
@@ -134,3 +137,8 @@ class Express:
         self._watching = bool(self._sent)
         if self._watching:
             self._engine.loop.later(_LATE_SECONDS, self._watch)
+
+
+def _slowness(trip: Trip) -> float:
+    """The kernel's time, over the most that counts as quick."""
+    return trip.seconds[0] / (_QUICK_SECONDS + trip.layout.slot_bytes / _BYTES_A_SECOND)

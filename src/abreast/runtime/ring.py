@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import sqrt
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from abreast.geometry import Block
 from abreast.plan.arrays import Bytes
-from abreast.plan.layout import CHUNK_BYTES, LIGHT_BYTES, Parcel, cut
+from abreast.plan.layout import CHUNK_BYTES, LIGHT_BYTES, Layout, Parcel, cut
 from abreast.runtime.loop import Loop, Promise
 from abreast.runtime.segments import Segment
 from abreast.runtime.threads import Chore, Threads
+
+if TYPE_CHECKING:
+    from abreast.runtime.shuttle import Shuttle
 
 _SMALLEST_SLOT = 64 << 10
 FULL_SLOT = CHUNK_BYTES + LIGHT_BYTES
@@ -26,13 +30,14 @@ _LARGEST_PIECE_BYTES = 8 << 20
 
 
 class Slot:
-    __slots__ = ("bytes", "nbytes", "segment", "words")
+    __slots__ = ("bytes", "nbytes", "segment", "shuttles", "words")
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
         self.segment = Segment(nbytes)
         self.bytes = self.segment.lease()
         self.words = self.bytes.data.cast("Q")
+        self.shuttles: dict[Layout, Shuttle] = {}  # that were made for this slot, and wait for their next job
 
     def view(self, parcel: Parcel) -> Bytes:
         block = parcel.block
@@ -51,7 +56,7 @@ class Ring:
         self.full_slots = 0  # that have ever been made
 
     def take(self, nbytes: int, snug: bool = False) -> Slot:
-        """`snug` is for one who keeps the slot, as a shuttle does, and so must leave the large ones to others."""
+        """`snug` is for one who keeps the slot, as an exchange does, and so must leave the large ones to others."""
         largest = max(LIGHT_BYTES, 4 * nbytes) if snug or nbytes <= LIGHT_BYTES else _MOST_RING_BYTES
         for size, slots in self._free.items():
             if slots and nbytes <= size <= largest:
@@ -84,6 +89,7 @@ class Ring:
     def _shrink_to(self, nbytes: int) -> None:
         for slots in reversed(self._free.values()):
             while slots and self._bytes > nbytes:
+                slots[-1].shuttles.clear()  # Ends a cycle, so that the memory goes at once.
                 self._bytes -= slots.pop().nbytes
 
 
@@ -104,12 +110,16 @@ class Copier:
             for apply, parcel in moves:
                 apply(parcel.block, slot.view(parcel))
             return None
-        count = max(round(sqrt(nbytes / _HAND_OVER_BYTES)), nbytes // _LARGEST_PIECE_BYTES)
-        size = -(-nbytes // max(1, min(count, self.threads.count)))
+        size = self.piece_bytes(nbytes)
         chores = [
             partial(apply, piece.block, slot.view(piece)) for apply, parcel in moves for piece in cut(parcel, size)
         ]
         return self.threads.run(self._loop, chores)
+
+    def piece_bytes(self, nbytes: int) -> int:
+        """How much of so many bytes each thread should copy."""
+        count = max(round(sqrt(nbytes / _HAND_OVER_BYTES)), nbytes // _LARGEST_PIECE_BYTES)
+        return -(-nbytes // max(1, min(count, self.threads.count)))
 
     async def call(self, nbytes: int, chore: Chore) -> None:
         """Runs a chore that goes over so many bytes, on a thread if they are many."""

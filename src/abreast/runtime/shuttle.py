@@ -1,14 +1,16 @@
-"""Small trips that are kept, with their slots and their steps, and sent again for the next job of their kind."""
+"""Trips that are kept, with their steps, and sent again for the next job of their kind."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from time import monotonic
 
 from abreast.geometry import Block
-from abreast.plan.arrays import Bytes
-from abreast.plan.layout import Layout
+from abreast.plan.arrays import Bytes, HostArray
+from abreast.plan.layout import Layout, Parcel, cut
 from abreast.protocol import Await, Copy, Launch, Step
-from abreast.report import Share
+from abreast.report import Activity, Share, Span
 from abreast.runtime import checks
 from abreast.runtime.job import JobState
 from abreast.runtime.process import Reply
@@ -17,12 +19,15 @@ from abreast.runtime.station import Place, Station
 from abreast.runtime.trip import Trip
 
 _TIMED_BYTES = 1 << 20
+_MOST_FOR_A_SLOT = 32
+
+Piece = tuple[int, Block, Bytes]  # of the array with this index, and its place in the slot
 
 
 class Shuttle(Trip):
     """Used in this order: `depart`, `receive`, perhaps `commit_now`, and `vacate`; then again, or `release`.
 
-    Only for light layouts, so that none of those waits.
+    Only for staged layouts, and none of those waits for the worker.
     """
 
     def __init__(
@@ -40,8 +45,8 @@ class Shuttle(Trip):
         self.items = self.slot_bytes = self._bytes_in = self._bytes_out = 0
         self._slots: list[Slot] = []
         self._launches: list[Launch] = []
-        self._inputs: list[tuple[int, Block, Bytes]] = []
-        self._outputs: list[tuple[int, Block, Bytes]] = []
+        self._inputs: list[Piece] = []
+        self._outputs: list[Piece] = []
         for each in ahead:
             if isinstance(each, Layout):
                 self._take_on(piece := Trip(station, job, each, share), kept)
@@ -50,17 +55,35 @@ class Shuttle(Trip):
                 self.steps.append(each)
         self._take_on(self, kept)
         self.add_check()
+        self._changes = {index for index, _, _ in self._outputs}
         self.awaits = Await in map(type, ahead)
         # An untimed batch passes for all kernel.
-        self._timed = sum(step.nbytes for step in ahead if isinstance(step, Copy)) >= _TIMED_BYTES
+        self._timed = sum(step.nbytes for step in self.steps if isinstance(step, Copy)) >= _TIMED_BYTES
         self._words = self._slots[-1].words
         self._by_value = [index for index, value in enumerate(job.call.values) if type(value) is bytes]
+
+    @classmethod
+    def hire(cls, station: Station, job: JobState, layout: Layout, share: Share) -> Shuttle:
+        """One that is `dismiss`ed after its job, and so holds no slot between jobs."""
+        slot = station.ring.take(layout.slot_bytes)
+        if shuttle := slot.shuttles.pop(layout, None):
+            return shuttle
+        station.ring.give_back(slot)
+        return cls(station, job, layout, share)
+
+    def dismiss(self) -> None:
+        self.vacate()
+        (slot,) = self._slots
+        if len(slot.shuttles) >= _MOST_FOR_A_SLOT:
+            slot.shuttles.clear()
+        slot.shuttles[self.layout] = self
+        self.station.ring.give_back(slot)
 
     def depart(self, job: JobState, share: Share, after: tuple[int, ...] = ()) -> Reply:
         process, values = self.station.process, job.call.values
         self.job, self.share = job, share
-        for index, block, view in self._inputs:
-            job.arrays[index].read(block, view)
+        if self._inputs:
+            self._copy("stage", HostArray.read, self._inputs)
         kernel = process.load(job.recipe.code)[0]
         for launch in self._launches:
             launch.kernel = kernel
@@ -78,9 +101,9 @@ class Shuttle(Trip):
 
     def commit_now(self) -> None:
         job, share = self.job, self.share
-        for index, block, view in self._outputs:
-            job.changed.add(index)
-            job.arrays[index].write(block, view)
+        if self._outputs:
+            job.changed.update(self._changes)
+            self._copy("commit", HostArray.write, self._outputs)
         share.bytes_in += self._bytes_in
         share.bytes_out += self._bytes_out
 
@@ -97,10 +120,24 @@ class Shuttle(Trip):
         piece.bring_in()
         self._slots.append(slot)
         self._launches.append(piece.add_launch(len(self._launches)))
-        routes = enumerate(layout.routes)
-        self._inputs += [(index, each.block, slot.view(each)) for index, route in routes for each in route.inbound]
-        self._outputs += piece.outputs()
+        self._inputs += self._pieces(slot, [route.inbound for route in layout.routes], layout.bytes_in)
+        self._outputs += self._pieces(slot, [route.outbound for route in layout.routes], layout.bytes_out)
         self.items += layout.box.items
         self.slot_bytes += layout.slot_bytes
         self._bytes_in += layout.bytes_in
         self._bytes_out += layout.bytes_out
+
+    def _pieces(self, slot: Slot, parcels: list[tuple[Parcel, ...]], nbytes: int) -> list[Piece]:
+        size = self.station.copier.piece_bytes(nbytes)
+        pieces = ((index, piece) for index, its in enumerate(parcels) for each in its for piece in cut(each, size))
+        return [(index, piece.block, slot.view(piece)) for index, piece in pieces]
+
+    def _copy(self, activity: Activity, apply: Callable[[HostArray, Block, Bytes], None], pieces: list[Piece]) -> None:
+        arrays = self.job.arrays
+        if self.layout.is_light:
+            for index, block, view in pieces:
+                apply(arrays[index], block, view)
+        else:
+            started = monotonic()
+            self.station.copier.threads.help_with([partial(apply, arrays[each[0]], *each[1:]) for each in pieces])
+            self.share.spans.append(Span(activity, started, monotonic()))

@@ -13,7 +13,6 @@ from abreast.plan.layout import Parcel, cut, pack
 from abreast.protocol import Copy, Step
 from abreast.report import Activity, Incident, Span
 from abreast.runtime.loop import Promise, gather
-from abreast.runtime.parking import Parking
 from abreast.runtime.process import Process
 from abreast.runtime.ring import FULL_SLOT, Copier, Move, Ring, Slot
 from abreast.runtime.room import Room
@@ -70,8 +69,6 @@ class Station:
         self.tested_at = 0.0
         self.incident: Incident | None = None  # that ended it
         self.slow_launches = 0  # under way, and not known to be quick
-        self.shuttles = Parking[Any]()
-        process.ended.then(self.shuttles.clear)
         process.ended.then(self.ring.clear)
 
     async def warm_up(self, slots: int) -> None:

@@ -37,22 +37,34 @@ class Threads:
     def run(self, loop: Loop, chores: Sequence[Chore]) -> Promise[None]:
         """Runs chores side by side, and wakes the loop once, when all have ended."""
         promise: Promise[None] = Promise(loop)
-        countdown = list(range(len(chores)))
-        errors: list[Exception] = []
 
-        def run_one(chore: Chore) -> None:
-            try:
-                chore()
-            except Exception as error:
-                errors.append(error)
-            if countdown.pop() == 0:
-                loop.post(lambda: promise.fail(errors[0]) if errors else promise.keep(None))
+        def report(error: Exception | None) -> None:
+            loop.post(lambda: promise.keep(None) if error is None else promise.fail(error))
 
-        for chore in chores:
-            self.put(partial(run_one, chore))
+        for chore in _counted(chores, report):
+            self.put(chore)
         if not chores:
             promise.keep(None)
         return promise
+
+    def help_with(self, chores: Sequence[Chore]) -> None:
+        """Runs chores here and on the threads, and returns when all have ended. None waits for a thread to wake."""
+        outcome = SimpleQueue[Exception | None]()
+        waiting = _counted(chores, outcome.put)
+
+        def work() -> None:
+            while waiting:
+                try:
+                    chore = waiting.pop()
+                except IndexError:
+                    return
+                chore()
+
+        for _ in chores[1:]:
+            self.put(work)
+        work()
+        if error := outcome.get():
+            raise error
 
     def close(self) -> None:
         """Lets the chores in hand finish."""
@@ -74,3 +86,19 @@ class Threads:
             del chore  # It may hold the last reference to a user's array.
             self._unfinished.pop()
         self._chores.put(None)
+
+
+def _counted(chores: Sequence[Chore], report: Callable[[Exception | None], object]) -> list[Chore]:
+    """The same chores, but none raises, and the last to end reports the first error."""
+    countdown = list(range(len(chores)))
+    errors: list[Exception] = []
+
+    def run(chore: Chore) -> None:
+        try:
+            chore()
+        except Exception as error:
+            errors.append(error)
+        if countdown.pop() == 0:
+            report(errors[0] if errors else None)
+
+    return [partial(run, chore) for chore in chores]

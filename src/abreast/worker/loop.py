@@ -9,7 +9,7 @@ from abreast.protocol import Batch
 from abreast.spinning import Spinner
 from abreast.worker.engine import Engine
 
-SPIN_SECONDS = 400e-6  # longer than the runtime takes to turn one small launch's answer into the next launch
+SPIN_SECONDS = 800e-6  # longer than the runtime takes from one answer to the next launch, for a job of a few MiB
 LATENESS = 0.02  # a sleep's share of the time since anything last happened
 SHORTEST_SLEEP_SECONDS, LONGEST_SLEEP_SECONDS = 20e-6, 0.02
 LINGER_SECONDS = 2.0  # how long an idle worker keeps its spare buffers

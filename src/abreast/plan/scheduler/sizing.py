@@ -10,7 +10,7 @@ from abreast.plan.events import Traits
 from abreast.plan.scheduler.shares import Division, Offer
 from abreast.plan.scheduler.state import Job, Worker
 
-OVERLAP_BYTES = 8 << 20  # the least that is worth a chunk of its own for the sake of overlap
+OVERLAP_BYTES = 16 << 20  # the least that is worth a chunk of its own for the sake of overlap
 
 TURN_SECONDS = 0.025
 _GROWTH = 8  # times the largest chunk measured
