@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from abreast.bindings import Bindings
 from abreast.errors import DeviceError, DeviceWarning
 from abreast.geometry import Box
 from abreast.plan.arrays import HostArray
@@ -26,7 +27,7 @@ from abreast.runtime.future import Job
 from abreast.runtime.job import JobState, Progress
 from abreast.runtime.launcher import Keywords, Launcher, Sizes
 from abreast.runtime.lifetime import Lifetime
-from abreast.runtime.matching import ABSENT, Matcher
+from abreast.runtime.matching import Matcher
 from abreast.runtime.placement import place
 from abreast.runtime.recipe import Launchable, Options, positive_integer
 from abreast.runtime.residents.desk import Desk
@@ -56,7 +57,7 @@ class Pool(Launcher):
         ]
         engine = Engine()
         engine.crew = crew = self._crew = LocalCrew(engine, setups, placement.copy_threads, memory_limit)
-        self._matcher = Matcher(engine, crew)
+        self._bindings, self._matcher = Bindings(), Matcher(engine, crew)
         self._keeper = Keeper(engine, crew, self._matcher)
         self._own(engine, Lifetime(engine, self._keeper.dismiss, crew.disown))
         try:
@@ -99,16 +100,13 @@ class Pool(Launcher):
     def _make_job(
         self,
         kernel: Launchable,
-        call: Call,
-        arrays: list[Any],
+        args: tuple[Any, ...],
+        sizes: tuple[Any, Any, Any],
         options: Options,
         timeout: float | None,
         progress: Progress,
     ) -> tuple[JobState, Callable[[], None]]:
-        stores = {}
-        for index, array in enumerate(arrays):
-            if type(array) is Resident:
-                stores[index], arrays[index] = array.store_in(self, kernel.name), ABSENT
+        call, arrays, stores = self._bindings.bind(self, kernel, args, sizes)
         job = self._matcher.job(kernel, call, arrays, options, timeout, progress)
         if stores:
             return job, partial(self._keeper.take, Launch(job, kernel, stores))

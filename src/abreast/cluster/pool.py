@@ -97,14 +97,16 @@ class ClusterPool(Launcher):
     def _make_job(
         self,
         kernel: Launchable,
-        call: Call,
-        arrays: list[Any],
+        args: tuple[Any, ...],
+        sizes: tuple[Any, Any, Any],
         options: Options,
         timeout: float | None,
         progress: Progress,
     ) -> tuple[JobState, Callable[[], None]]:
+        call, given = kernel.binder.bind(args, *sizes)
+        arrays = [array for array in given if not isinstance(array, Kept)]
         for parameter, value in zip(kernel.unit.kernels[kernel.name].parameters, call.values, strict=True):
-            if isinstance(value, View) and isinstance(arrays[value.array], Kept):
+            if isinstance(value, View) and isinstance(given[value.array], Kept):
                 raise ArgumentError(
                     f"{kernel.name}: {parameter.name} is a Resident, which lives on one machine's devices, and a "
                     f"ClusterPool takes only host arrays. Pass {parameter.name}.get()."

@@ -47,7 +47,7 @@ class Binder:
 
     def __init__(self, signature: Signature, written: Collection[int], compared: Collection[int] = ()) -> None:
         self._signature, self._written = signature, frozenset(written)
-        self._converters = [self._converter(index, each) for index, each in enumerate(signature.parameters)]
+        self.converters = [self._converter(index, each) for index, each in enumerate(signature.parameters)]
         self._pointers = [i for i, each in enumerate(signature.parameters) if each.space in ("global", "constant")]
         self._rivals = [  # the pairs whose overlap would matter
             (first, second)
@@ -67,10 +67,10 @@ class Binder:
     def bind(
         self, args: Sequence[Any], global_size: Any, local_size: Any = None, global_offset: Any = None
     ) -> tuple[Call, list[HostArray | Kept]]:
-        if len(args) != len(self._converters):
+        if len(args) != len(self.converters):
             raise self._wrong_count(args)
         sizes = check_sizes(self._signature.name, global_size, local_size, global_offset)
-        values: list[Any] = list(map(call, self._converters, args))
+        values: list[Any] = list(map(call, self.converters, args))
 
         places = self._shared_places(values) if countOf(map(type, values), HostArray) > 1 else {}
         numbers: dict[HostArray | Kept, int] = {}

@@ -12,7 +12,6 @@ from types import TracebackType
 from typing import Any, Self, SupportsIndex, TypedDict, Unpack
 
 from abreast.errors import ArgumentError, DeviceWarning, JobStopped
-from abreast.plan.call import Call
 from abreast.plan.events import Verify
 from abreast.report import Report
 from abreast.runtime.engine import Engine
@@ -91,13 +90,13 @@ class Launcher(ABC):
     def _make_job(
         self,
         kernel: Launchable,
-        call: Call,
-        arrays: list[Any],
+        args: tuple[Any, ...],
+        sizes: tuple[Any, Any, Any],
         options: Options,
         timeout: float | None,
         progress: Progress,
     ) -> tuple[JobState, Callable[[], None]]:
-        """The job, and what admits it on the loop."""
+        """The job, and what admits it on the loop. `sizes` is the global size, the local size and the offset."""
 
     def _wait_for(self, job: JobState, admit: Callable[[], None]) -> Report:
         try:
@@ -156,5 +155,4 @@ class Launcher(ABC):
         options = Options(devices, max_chunk, verify, bool(check_bounds), bool(reproducible))
         if max_chunk is not None or verify != "sample":
             options = options.checked(kernel.name)
-        call, arrays = kernel.binder.bind(args, global_size, local_size, global_offset)
-        return self._make_job(kernel, call, arrays, options, timeout, progress)
+        return self._make_job(kernel, args, (global_size, local_size, global_offset), options, timeout, progress)

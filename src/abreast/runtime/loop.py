@@ -28,6 +28,9 @@ T = TypeVar("T")
 # After this long a wake-up is a small part of the job. The borrower spins, so it needs a core to spare.
 _LOAN_SECONDS = 0.004 if len(os.sched_getaffinity(0)) >= 8 else 0.001
 _TURN_PATIENCE_SECONDS = 0.001
+# A caller that submits and waits by turns, within this time, takes the answers itself. The thread then only looks in
+# this often: woken by each answer, it would do little but fight that caller for the GIL.
+_NAP_SECONDS = 0.001
 _BURST = 8  # posts, after a wait. A solver's iteration is sent as it comes, and only a flood is sent in batches.
 _PILE = 15
 _SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGHUP, _signal.SIGUSR1, _signal.SIGUSR2
@@ -49,8 +52,9 @@ class Promise(Generic[T]):
     def keep(self, value: T) -> None:
         if not self.done:
             self.done, self.value = True, value
-            self._loop.ready.extend(self._waiters)
-            self._waiters.clear()
+            if waiters := self._waiters:
+                self._loop.ready += waiters
+                waiters.clear()
 
     def fail(self, error: BaseException) -> None:
         if not self.done:
@@ -111,6 +115,8 @@ class Loop:
         self._stopped = False
         self._parked_until = 0.0
         self._handed_in = 0  # since a caller last waited
+        self._last_round = 0.0  # when a caller last waited after handing something in
+        self._napping, self._nap_until = False, 0.0
         self._spinner = Spinner()
 
         # A file object, so that a late `post` fails cleanly and can't write to a reused descriptor.
@@ -181,7 +187,10 @@ class Loop:
 
     def lend(self, begin: Callable[[], object] | None, finished: Callable[[], bool]) -> None:
         """Posts `begin` and, if the loop is free, runs it on this thread for a moment or until `finished`."""
-        self._handed_in = 0
+        if self._handed_in:
+            now = monotonic()
+            self._nap_until = now + _NAP_SECONDS if now - self._last_round < _NAP_SECONDS else 0.0
+            self._handed_in, self._last_round = 0, now
         if not self._borrow(begin, finished) and begin is not None:
             self.post(begin)
 
@@ -207,19 +216,23 @@ class Loop:
                 self._turn.release()
 
     def _run_until(self, finished: Callable[[], bool]) -> None:
-        self._park.modify(self._sources, 0)
+        if not self._napping:
+            self._park.modify(self._sources, 0)
+        done = False
         try:
             deadline = monotonic() + _LOAN_SECONDS
             self._step(self._sources.poll(0) if self._rung else [])
-            while not finished() and monotonic() < deadline:
+            while not (done := finished()) and monotonic() < deadline:
                 if (events := self._sources.poll(0)) or self._inbox:
                     self._step(events)
                 elif not self._spinner.spin():
                     self._step(self._sources.poll(_LOAN_SECONDS))
         finally:
-            self._park.modify(self._sources, select.EPOLLIN)
-            if self._inbox or self.ready or (self._timers and self._timers[0][0] < self._parked_until):
-                self._ring()
+            if not (done and self._napping):
+                self._napping, self._nap_until = False, 0.0
+                self._park.modify(self._sources, select.EPOLLIN)
+                if self._inbox or self.ready or (self._timers and self._timers[0][0] < self._parked_until):
+                    self._ring()
 
     def stop(self) -> None:
         self._stopped = True
@@ -241,7 +254,11 @@ class Loop:
                 if self._stopped:
                     return self.close_descriptors()
                 now = monotonic()
-                self._parked_until = now if self._inbox else min(self._timers[0][0] if self._timers else 1e18, now + 60)
+                if self._napping != (now < self._nap_until):
+                    self._napping = not self._napping
+                    self._park.modify(self._sources, 0 if self._napping else select.EPOLLIN)
+                latest = now + (_NAP_SECONDS if self._napping else 60)
+                self._parked_until = now if self._inbox else min(self._timers[0][0] if self._timers else latest, latest)
                 patience = max(0.0, self._parked_until - now)
             self._park.poll(patience)
 

@@ -20,7 +20,7 @@ class Store:
     """Jobs and the log hold this and not the `Resident`, so that dropping that one frees the devices' memory."""
 
     def __init__(self, home: HostArray, workers: int) -> None:
-        self.nbytes = home.nbytes
+        self.number, self.nbytes = new_number(), home.nbytes
         self.everything = stretches.between(0, home.nbytes)
         self.home = home  # the host's copy, current where `where` says so
         self.saved = home  # as at the last checkpoint; another array than `home` only after a `set`
