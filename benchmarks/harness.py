@@ -44,9 +44,9 @@ class CupyProgram:
     def __init__(self, source):
         import cupy
 
-        self._module = cupy.RawModule(
-            code=_AS_CUDA + re.sub(r"\b(kernel|global|local)\b", lambda word: _QUALIFIERS[word[0]], source)
-        )
+        source = re.sub(r"\blocal (?=\w+ \*)", "", source)  # CUDA's pointers have no address space.
+        source = re.sub(r"\b(kernel|global|local)\b", lambda word: _QUALIFIERS[word[0]], source)
+        self._module = cupy.RawModule(code=_AS_CUDA + source, options=("--device-as-default-execution-space",))
 
     def launcher(self, name, global_size, local_size=None):
         """A function of the kernel's arguments. Scalars must be NumPy's."""

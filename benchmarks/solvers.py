@@ -58,7 +58,7 @@ def heat_on_gpu(pool, side=8192, steps=1000, repeats=15):
     show(f"Heat, {side}^2, {steps:,} steps", *times)
 
 
-def cg_on_gpu(pool, side=2000, iterations=500):
+def cg_on_gpu(pool, side=2000, iterations=2000):
     import cupy
 
     matrix, b = cg["laplacian"](side), np.ones(side * side)
@@ -66,16 +66,20 @@ def cg_on_gpu(pool, side=2000, iterations=500):
     x = cg["solve"](pool, matrix, b, 0, iterations, lambda _: marks.append(time.perf_counter()))
     ours = (marks[-1] - marks[99]) / (iterations - 100)
 
-    program, n, groups = CupyProgram(cg["SOURCE"]), np.int32(b.size), -(-b.size // cg["GROUP"])
-    multiply, advance, turn = (program.launcher(name, b.size, cg["GROUP"]) for name in ("multiply", "advance", "turn"))
+    program, n, groups, group = CupyProgram(cg["SOURCE"]), np.int32(b.size), cg["MOST_GROUPS"], cg["GROUP"]
+    multiply, advance, turn = (
+        program.launcher(each, groups * group, group) for each in ("multiply", "advance", "turn")
+    )
     a = [cupy.asarray(part) for part in (matrix.indptr, matrix.indices, matrix.data)]
-    y, r, p, q, sums = cupy.zeros(b.size), cupy.asarray(b), cupy.asarray(b), cupy.empty(b.size), cupy.empty(groups)
-    residual, marks = b @ b, []
+    y, r, p, q, residual = cupy.zeros(b.size), cupy.asarray(b), cupy.asarray(b), cupy.empty(b.size), cupy.empty(1)
+    (rr, next_rr, pq), marks = cupy.zeros((3, groups)), []
+    rr[0] = b @ b
     for _ in range(iterations):
-        multiply(n, *a, p, q, sums)
-        advance(n, residual / float(sums.sum()), p, q, y, r, sums)
-        residual, previous = np.float64(float(sums.sum())), residual
-        turn(n, residual / previous, r, p)
+        multiply(n, *a, p, q, pq)
+        advance(n, rr, pq, p, q, y, r, next_rr)
+        turn(n, rr, next_rr, r, p, residual)
+        residual.get()
+        rr, next_rr = next_rr, rr
         marks.append(time.perf_counter())
     assert np.allclose(x, y.get(), rtol=1e-6)
     show(f"Conjugate gradients, {b.size:,} unknowns, an iteration", ours, (marks[-1] - marks[99]) / (iterations - 100))

@@ -1,4 +1,4 @@
-"""Solves Ax = b for a sparse, symmetric, positive definite A. Only partial sums come back in each iteration."""
+"""Solves Ax = b for a sparse, symmetric, positive definite A. One number comes back in each iteration."""
 
 import numpy as np
 import scipy.sparse
@@ -6,47 +6,74 @@ import scipy.sparse
 import abreast
 
 GROUP = 256
+MOST_GROUPS = 1024  # enough to fill a GPU, and so few that every work-group can add up the sums of all
 SOURCE = (
     f"#define GROUP {GROUP}"
     + """
-// Adds up one term from each work-item, and leaves the work-group's total in `sums`.
-#define SUM_INTO(sums, term)                                       \\
-    local double terms[GROUP];                                     \\
-    int lane = get_local_id(0);                                    \\
-    terms[lane] = term;                                            \\
-    for (int reach = GROUP / 2; reach > 0; reach /= 2) {           \\
-        barrier(CLK_LOCAL_MEM_FENCE);                              \\
-        if (lane < reach) terms[lane] += terms[lane + reach];      \\
-    }                                                              \\
-    if (lane == 0) sums[get_group_id(0)] = terms[0];
+// Each work-group has a stretch of the rows.
+#define FOR_EACH_ROW(i) \\
+    int stretch = ((n - 1) / (int)get_global_size(0) + 1) * GROUP, first = get_group_id(0) * stretch; \\
+    for (int i = first + get_local_id(0); i < min(first + stretch, n); i += GROUP)
 
-// q = A p, with the partial sums of p . q
+// Adds up one term from each work-item.
+double group_sum(local double *terms, double term) {
+    int lane = get_local_id(0);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    terms[lane] = term;
+    for (int reach = GROUP / 2; reach > 0; reach /= 2) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (lane < reach) terms[lane] += terms[lane + reach];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return terms[0];
+}
+
+// A dot product is kept as one sum for each work-group, so that the host need not finish it.
+void store_dot(local double *terms, global double *sums, double term) {
+    double sum = group_sum(terms, term);
+    if (get_local_id(0) == 0) sums[get_group_id(0)] = sum;
+}
+
+double load_dot(local double *terms, global const double *sums) {
+    double term = 0;
+    for (int group = get_local_id(0); group < get_num_groups(0); group += GROUP) term += sums[group];
+    return group_sum(terms, term);
+}
+
+// q = A p
 kernel void multiply(int n, global const int *starts, global const int *columns, global const double *values,
-                     global const double *p, global double *q, global double *sums) {
-    int i = get_global_id(0);
-    double row = 0;
-    if (i < n) {
+                     global const double *p, global double *q, global double *pq) {
+    local double terms[GROUP];
+    double term = 0;
+    FOR_EACH_ROW(i) {
+        double row = 0;
         for (int k = starts[i]; k < starts[i + 1]; k++) row += values[k] * p[columns[k]];
         q[i] = row;
+        term += p[i] * row;
     }
-    SUM_INTO(sums, i < n ? p[i] * row : 0)
+    store_dot(terms, pq, term);
 }
 
-// Steps along p, with the partial sums of r . r
-kernel void advance(int n, double alpha, global const double *p, global const double *q,
-                    global double *x, global double *r, global double *sums) {
-    int i = get_global_id(0);
-    double residual = 0;
-    if (i < n) {
+// Steps along p.
+kernel void advance(int n, global const double *rr, global const double *pq, global const double *p,
+                    global const double *q, global double *x, global double *r, global double *next_rr) {
+    local double terms[GROUP];
+    double alpha = load_dot(terms, rr) / load_dot(terms, pq), term = 0;
+    FOR_EACH_ROW(i) {
         x[i] += alpha * p[i];
-        r[i] = residual = r[i] - alpha * q[i];
+        double rest = r[i] -= alpha * q[i];
+        term += rest * rest;
     }
-    SUM_INTO(sums, residual * residual)
+    store_dot(terms, next_rr, term);
 }
 
-kernel void turn(int n, double beta, global const double *r, global double *p) {
-    int i = get_global_id(0);
-    if (i < n) p[i] = r[i] + beta * p[i];
+// Finds the next p.
+kernel void turn(int n, global const double *rr, global const double *next_rr, global const double *r,
+                 global double *p, global double *residual) {
+    local double terms[GROUP];
+    double rest = load_dot(terms, next_rr), beta = rest / load_dot(terms, rr);
+    FOR_EACH_ROW(i) p[i] = r[i] + beta * p[i];
+    if (get_global_id(0) == 0) *residual = rest;
 }
 """
 )
@@ -54,18 +81,20 @@ program = abreast.Program(SOURCE)
 
 
 def solve(pool, matrix, b, tolerance=1e-10, iterations=10_000, each_iteration=lambda number: None):
-    n, groups = b.size, -(-b.size // GROUP)
-    sizes = {"global_size": groups * GROUP, "local_size": GROUP}
+    n, groups, residual = b.size, min(-(-b.size // GROUP), MOST_GROUPS), np.array([b @ b])
+    sizes, enough = {"global_size": groups * GROUP, "local_size": GROUP}, tolerance**2 * residual[0]
     a = [pool.put(part) for part in (matrix.indptr, matrix.indices, matrix.data)]
-    x, r, p, q, sums = pool.put(np.zeros(n)), pool.put(b), pool.put(b), pool.empty(n), np.empty(groups)
-    residual = start = b @ b
+    x, r, p, q = pool.put(np.zeros(n)), pool.put(b), pool.put(b), pool.empty(n)
+    rr, next_rr, pq = pool.put(np.pad(residual, (0, groups - 1))), pool.empty(groups), pool.empty(groups)
+    pool.submit(program.multiply, n, *a, p, q, pq, **sizes)
     for number in range(iterations):
-        if residual <= tolerance**2 * start:
+        if residual[0] <= enough:
             break
-        pool.run(program.multiply, n, *a, p, q, sums, **sizes)
-        pool.run(program.advance, n, residual / sums.sum(), p, q, x, r, sums, **sizes)
-        residual, previous = sums.sum(), residual
-        pool.submit(program.turn, n, residual / previous, r, p, **sizes)
+        pool.submit(program.advance, n, rr, pq, p, q, x, r, next_rr, **sizes)
+        turned = pool.submit(program.turn, n, rr, next_rr, r, p, residual, **sizes)
+        pool.submit(program.multiply, n, *a, p, q, pq, **sizes)  # The devices have work while the residual travels.
+        turned.result()
+        rr, next_rr = next_rr, rr
         each_iteration(number)
     return x.get()
 
