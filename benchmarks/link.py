@@ -1,11 +1,11 @@
 """Host to host on the GPU, beside CuPy with the same kernels. Needs an NVIDIA GPU and CuPy.
 
-python benchmarks/link.py [sizes] [huge] [headline] [kernels] [awkward]
+python benchmarks/link.py [sizes] [huge] [headline] [kernels] [cramped] [awkward]
 """
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cupy
@@ -36,6 +36,20 @@ kernel void spmv(global const int *starts, global const int *columns, global con
     for (int k = starts[row]; k < starts[row + 1]; k++) sum += values[k] * x[columns[k]];
     y[row] = sum;
 }
+kernel void maximum(global const float *x, global float *y) {
+    size_t i = get_global_id(0);
+    y[i] = fmax(x[i], y[i]);
+}
+kernel void group_sums(global const float *x, global float *sums) {
+    local float terms[256];
+    int lane = get_local_id(0);
+    terms[lane] = x[get_global_id(0)];
+    for (int reach = 128; reach > 0; reach /= 2) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (lane < reach) terms[lane] += terms[lane + reach];
+    }
+    if (lane == 0) sums[get_group_id(0)] = terms[0];
+}
 kernel void compact(global const float *x, global uint *kept) {
     if (x[get_global_id(0)] < 0.001f) kept[atomic_inc(kept) + 1] = 1;
 }
@@ -55,6 +69,7 @@ class Case:
     arguments: tuple
     global_size: object
     accumulates: bool = False
+    in_place: bool = False
 
     def time_abreast(self, pool, repeats=7, **keywords):
         def run():
@@ -75,6 +90,8 @@ class Case:
 
         def run():
             result = (cupy.zeros if self.accumulates else cupy.empty)(output.shape, output.dtype)
+            if self.in_place:
+                result.set(output)
             launch(*(cupy.asarray(each) if isinstance(each, np.ndarray) else each for each in inputs), result)
             result.get(out=self.expected)
 
@@ -82,7 +99,7 @@ class Case:
 
     def shared(self):
         arguments = tuple(abreast.share(each) if isinstance(each, np.ndarray) else each for each in self.arguments)
-        twin = Case(self.name, arguments, self.global_size, self.accumulates)
+        twin = replace(self, arguments=arguments)
         twin.expected = self.expected
         return twin
 
@@ -136,27 +153,42 @@ def headline(pool):
     show("  shared, beside the link's floor", shared, floor)
 
 
-def kernels(pool):
-    image, side, rows = floats(SIDE * SIDE).reshape(SIDE, SIDE), np.int32(SIDE), 1 << 23
+def varied(side):
+    """Each has about `side` squared words of input."""
+    image, n, rows = floats(side * side).reshape(side, side), np.int32(side), side * side // 32
     starts = np.arange(rows + 1, dtype=np.int32) * 16
     columns = (
         np.arange(16 * rows, dtype=np.int32) // 16 + np.resize(np.arange(997, dtype=np.int32) ** 2, 16 * rows)
     ) % rows
-    cases = [
-        Case("stencil", (side, image, np.zeros_like(image)), image.shape),
-        Case("transpose", (side, image, np.zeros_like(image)), image.shape),
+    half = image[: side // 2]
+    return [
+        Case("stencil", (n, image, np.zeros_like(image)), image.shape),
+        Case("transpose", (n, image, np.zeros_like(image)), image.shape),
         Case("spmv", (starts, columns, floats(16 * rows), floats(rows), np.zeros(rows, np.float32)), rows),
+        Case("maximum", (half, np.zeros_like(half)), half.size, in_place=True),
+        Case("group_sums", (image, np.zeros(image.size // 256, np.float32)), image.size),
         Case("histogram", (image.view(np.uint32), np.zeros(1 << 14, np.uint32)), image.size, accumulates=True),
-        Case("compact", (image, np.zeros(1 << 20, np.uint32)), image.size, accumulates=True),
+        Case("compact", (image, np.zeros(image.size // 256, np.uint32)), image.size, accumulates=True),
     ]
-    with abreast.Pool(gpu(), memory_limit=image.nbytes // 2) as cramped:
-        for case in cases:
-            ordinary = case.time_cupy()
-            taken = case.time_abreast(pool, 5)
-            show(f"{case.name} ({case.report.strategy}), 1 GiB, plain", taken, ordinary)
-            if case.name in ("stencil", "transpose"):
-                show("  memory_limit at a quarter of the data", case.time_abreast(cramped, 3), ordinary)
-            show("  shared", case.shared().time_abreast(pool, 5), ordinary)
+
+
+def kernels(pool):
+    print(f"{'Times CuPy':32} {'CuPy':>12} {'plain':>8} {'shared':>8} {'plain, with the CPU':>20}")
+    with abreast.Pool() as everything:
+        for side, repeats in (1 << 10, 41), (1 << 12, 9), (SIDE, 3):
+            for case in varied(side):
+                ordinary = case.time_cupy(repeats)
+                trials = (case, everything), (case.shared(), pool), (case, pool)
+                mixed, shared, plain = (ordinary / each.time_abreast(where, repeats) for each, where in trials)
+                label = f"{case.name} ({case.report.strategy}), {side**2 >> 18:,} MiB"
+                print(f"{label:32} {ordinary * 1e3:9.2f} ms {plain:8.2f} {shared:8.2f} {mixed:20.2f}", flush=True)
+
+
+def cramped(pool):
+    with abreast.Pool(gpu(), memory_limit=2 * SIDE * SIDE) as small:
+        for case in varied(SIDE)[:2]:
+            ordinary = case.time_cupy(1)
+            show(f"{case.name}, memory_limit a quarter of 2 GiB", case.time_abreast(small, 3), ordinary)
 
 
 def awkward(pool):
@@ -181,16 +213,17 @@ def staging_bytes(pool):
 
 
 def sizes(pool):
-    for count in (1 << power for power in (8, 14, 17, 19, 21, 23, 25)):
+    for kib in 3, 192, 1536, 4098, 6 << 10, 12 << 10, 24 << 10, 96 << 10, 384 << 10:
+        count = (kib << 10) // 12  # a multiple of CuPy's block
         case, repeats = axpy(count), max(7, min(300, (1 << 26) // count))
         ordinary = case.time_cupy(repeats)
-        show(f"z = 2x + y, {12 * count >> 10:,} KiB in all, plain", case.time_abreast(pool, repeats), ordinary)
+        show(f"z = 2x + y, {kib:,} KiB in all, plain", case.time_abreast(pool, repeats), ordinary)
         show("  shared", case.shared().time_abreast(pool, repeats), ordinary)
 
 
 if __name__ == "__main__":
     print(f"{'':44} {'abreast':>12} {'CuPy':>12}")
     with abreast.Pool(gpu()) as pool:
-        for part in sizes, huge, headline, kernels, awkward:
+        for part in sizes, huge, headline, kernels, cramped, awkward:
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(pool)
