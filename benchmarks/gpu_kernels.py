@@ -7,17 +7,20 @@ gets by default, checks included; it is launched through the back end, so that n
 """
 
 import statistics
+import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import abreast
+from abreast import mapping
 from abreast.compiler.unit import Variant
-from abreast.geometry import Box
+from abreast.geometry import Box, Grid
 from abreast.kernels import pbkdf2
 from abreast.plan.call import View
-from abreast.protocol import Launch, Pointer
+from abreast.protocol import Copy, Launch, Pointer
 from abreast.worker import cuda, icd
 from abreast.worker.cuda.driver import check, cu
 
@@ -88,6 +91,37 @@ def on_abreast(gpu, case, check_bounds=True):
     return statistics.median(map(gpu.seconds, events, events[1:])), output
 
 
+def step_costs(gpu, turns=200):
+    """What a small launch and a halo's copy add to a busy stream, and cost the worker. `halo_model.py` uses these."""
+    kernel = abreast.Program("kernel void fill(global int *x) { x[get_global_id(0)] = 1; }").fill
+    loaded, stream, halo = gpu.load(kernel.unit, kernel.name, Variant()), gpu.stream(), 128 << 10
+    buffer, host = gpu.allocate(1 << 30), gpu.map(mapping.map_file(-1, 0, halo), halo)
+
+    def launch(items):
+        size = items, 1, 1
+        step = Launch(0, Grid(1, size, (1, 1, 1), (0, 0, 0)), Box((0, 0, 0), size), [Pointer(0, 0, 0, 4 * items)])
+        return partial(gpu.launch, stream, loaded, step, {0: buffer})
+
+    def timed(steps):
+        started = time.perf_counter()
+        for step in steps * turns:
+            step()
+        sent = time.perf_counter()
+        check(cu.cuCtxSynchronize())
+        return np.array([time.perf_counter() - started, sent - started]) / turns
+
+    long, copy = launch(1 << 28), partial(gpu.copy, stream, Copy(0, 0, 0, 0, halo))
+    small = {
+        "launch": launch(1),
+        "128 KiB up": partial(copy, host, buffer),
+        "128 KiB down": partial(copy, buffer, host),
+    }
+    _, alone = timed([long]), timed([long])
+    for name, step in small.items():
+        on_stream, on_worker = (timed([long, step, step]) - alone) / 2 * 1e6
+        print(f"{name:<28}{on_stream:9.1f} us{on_worker:9.1f} us")
+
+
 def on_opencl(case):
     import pyopencl as cl
 
@@ -134,6 +168,8 @@ def main():
         check_same(output, expected)
         check_same(bare_output, expected)
         print(f"{name:<28}{checked * 1e3:9.3f} ms{bare * 1e3:9.3f} ms{checked / bare:8.2f}{theirs * 1e3:9.3f} ms")
+    print(f"\n{'A small step':<28}{'stream':>12}{'worker':>12}")
+    step_costs(gpu)
 
 
 if __name__ == "__main__":
