@@ -29,6 +29,10 @@ kernel void transpose(int n, global const float *x, global float *y) {
     size_t c = get_global_id(0), r = get_global_id(1);
     y[c * n + r] = x[r * n + c];
 }
+kernel void flat_transpose(int n, global const float *x, global float *y) {
+    size_t i = get_global_id(0);
+    y[i % n * n + i / n] = x[i];
+}
 kernel void spmv(global const int *starts, global const int *columns, global const float *values,
                  global const float *x, global float *y) {
     size_t row = get_global_id(0);
@@ -186,9 +190,10 @@ def kernels(pool):
 
 def cramped(pool):
     with abreast.Pool(gpu(), memory_limit=2 * SIDE * SIDE) as small:
-        for case in varied(SIDE)[:2]:
+        stencil, transpose, *_ = varied(SIDE)
+        for case in stencil, transpose, replace(transpose, name="flat_transpose", global_size=SIDE * SIDE):
             ordinary = case.time_cupy(1)
-            show(f"{case.name}, memory_limit a quarter of 2 GiB", case.time_abreast(small, 3), ordinary)
+            show(f"{case.name}, 2 GiB, memory_limit 512 MiB", case.time_abreast(small, 3), ordinary)
 
 
 def awkward(pool):

@@ -23,10 +23,15 @@ class Grid(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Box(Struct, frozen=True, array_like=True, gc=False):
-    """Work-items from `start` up to `stop`, counted without the global offset."""
+    """Work-items from `start` up to `stop`, counted without the global offset.
+
+    With a `pitch`, it has only the first `run` of every `pitch` ids in dimension 0: a tile of a flat index's rows.
+    """
 
     start: Triple
     stop: Triple
+    run: int = 0
+    pitch: int = 0
 
     @property
     def shape(self) -> Triple:
@@ -35,7 +40,19 @@ class Box(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def items(self) -> int:
-        return prod(self.shape)
+        if not self.pitch:
+            return prod(self.shape)
+        length, height, depth = self.shape
+        return (length // self.pitch * self.run + length % self.pitch) * height * depth
+
+    def solids(self) -> Sequence["Box"]:
+        """Boxes with no pitch, which are what a device can launch."""
+        if not self.pitch:
+            return (self,)
+        (first, *start), (last, *stop) = self.start, self.stop
+        return [
+            Box(triple([x, *start]), triple([min(x + self.run, last), *stop])) for x in range(first, last, self.pitch)
+        ]
 
 
 class Block(Struct, frozen=True, array_like=True, gc=False):

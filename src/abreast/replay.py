@@ -18,6 +18,8 @@ from abreast.program import Kernel, Program
 from abreast.runtime import bundle
 from abreast.runtime.segments import sparse_bytes
 
+_MOST_ROWS = 1 << 20
+
 
 class Comparison(NamedTuple):
     origin: str
@@ -44,7 +46,7 @@ class Replay:
             return []
         try:
             kernel = self._kernel(chunk)
-            call, box = _call(kernel, chunk), Box(chunk.start, chunk.stop)
+            call, box = _call(kernel, chunk), Box(chunk.start, chunk.stop, chunk.run, chunk.pitch)
             arrays = [sparse_bytes(nbytes) for nbytes in chunk.array_bytes]
             for index, block, data in self._unpack(chunk.inputs or [], arrays):
                 regions.view(arrays[index], block)[...] = data
@@ -52,9 +54,12 @@ class Replay:
             limits = (*chunk.global_size, 1, 1)
             if not all(start < stop <= limit for start, stop, limit in zip(box.start, box.stop, limits, strict=False)):
                 raise ValueError("its chunk lies outside the launch")
+            if box.pitch and not (0 < box.run <= box.pitch and box.shape[0] // box.pitch <= _MOST_ROWS):
+                raise ValueError("its chunk's rows are empty, overlap or are too many")
         except (LookupError, ValueError, TypeError, OSError) as error:
             raise bundle.damaged(self._path, f"its manifest does not fit its contents ({error})") from None
-        pool._run_box(kernel, call, [HostArray(array) for array in arrays], box, chunk.check_bounds)
+        for solid in box.solids():
+            pool._run_box(kernel, call, [HostArray(array) for array in arrays], solid, chunk.check_bounds)
         comparisons = []
         for origin, theirs in recorded:
             mine = [(index, block, regions.view(arrays[index], block)) for index, block, _ in theirs]

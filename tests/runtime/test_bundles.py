@@ -53,6 +53,19 @@ def test_a_disagreement_keeps_both_outputs_even_of_an_il_program(tmp_path, pools
     assert sorted(comparison.differing_bytes for comparison in replay.run(pools("cpu"))) == [0, 1]
 
 
+def test_a_tile_of_a_flat_index_replays(tmp_path, pools):
+    kernel = abreast.Program("""kernel void k(global const int *x, global int *y) {
+        size_t i = get_global_id(0);
+        y[i % 300 * 200 + i / 300] = x[i];
+    }""").k
+    x, y = np.arange(60_000, dtype=np.int32), np.zeros(60_000, np.int32)
+    with abreast.Pool([Faulty("cpu", "bitflip", after_chunks=1)], memory_limit=x.nbytes) as pool:
+        pool.run(kernel, x, y, global_size=x.size, verify="full").incidents[0].save(tmp_path / "bundle.zip")
+    replay = Replay(tmp_path / "bundle.zip")
+    assert replay.chunk.pitch == 300
+    assert sorted(comparison.differing_bytes for comparison in replay.run(pools("cpu"))) == [0, 1]
+
+
 def test_a_stored_bundle_of_version_1_replays(device):
     done = command("replay", STORED, "--devices", device)
     assert done.returncode == 0, done.stderr

@@ -188,8 +188,11 @@ def _check_cut(subject, plan, launch, log, lengths, rng):
     ids = np.stack(np.unravel_index(log["item"], size[::-1])[::-1], axis=1)
     writers, readers, covered = np.zeros(total, int), np.zeros(total, int), np.zeros(size, int)
     for box in _random_chunks(plan, rng):
-        covered[tuple(map(slice, box.start, box.stop))] += 1
-        mine = log[((ids >= box.start) & (ids < box.stop)).all(axis=1)]
+        inside = np.zeros(size, bool)
+        for solid in box.solids():
+            inside[tuple(map(slice, solid.start, solid.stop))] = True
+        covered += inside
+        mine = log[inside[tuple(ids.T)]]
         read, written = _touched(launch, mine[mine["how"] != WRITE]), _touched(launch, mine[mine["how"] != READ])
         memory, commits = np.full(total, _POISON, np.uint8), []
         for start, length, use, footprint in zip(launch.starts, lengths, plan.uses, plan.footprints(box), strict=False):
@@ -209,7 +212,8 @@ def _check_cut(subject, plan, launch, log, lengths, rng):
                 commits.append((None, start + np.flatnonzero(writes)))
                 writers[part] += writes
                 readers[part] += reads & ~writes
-        subject.run(launch, box, memory, sums)
+        for solid in box.solids():
+            subject.run(launch, solid, memory, sums)
         for merge, where in commits:
             if merge:
                 merge.commit(original[where], memory[where], result[where])

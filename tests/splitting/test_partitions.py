@@ -6,6 +6,7 @@ import pytest
 from planning import XY, I, kernel, plan
 
 import abreast
+from abreast.plan import regions
 
 SIDE = 16_384
 LARGE = {"size": (SIDE, SIDE), "w": SIDE, "n": SIDE, "a": SIDE**2, "b": SIDE**2}
@@ -75,15 +76,59 @@ def test_chunks_fit_a_quarter_of_the_data(body):
     assert min(block.width for each in planned.footprints(boxes[0]) for block in each.reads + each.writes) >= 4096
 
 
-@pytest.mark.parametrize("local", [None, 20])
-def test_a_flat_transpose_is_cut_at_the_ends_of_rows(local):
-    planned = plan(I + "b[i % w * n + i / w] = a[i];", 300 * 70, local, w=300, n=70, a=300 * 70, b=300 * 70)
-    partition = planned.partition(None, 30_000)
-    most = partition.most(1 << 40, 30_000)
-    boxes = list(chunks(partition, lambda: most))
-    assert len(boxes) <= 70 * 4 and max(hulls(planned, box) for box in boxes) <= 30_000
-    assert [box.start[0] for box in boxes[1:]] == [box.stop[0] for box in boxes[:-1]]
-    assert boxes[-1].stop[0] == 300 * 70
+FLAT_TRANSPOSES = [
+    "if (i < w * n) b[i % w * n + i / w] = a[i];",
+    "if (i < w * n) b[i] += a[i % n * w + i / n];",
+    "if (i < w * n) b[(w - 1 - i % w) * n + i / w] = a[i] + a[min(i + 1, w * n - 1)];",
+]
+
+
+@pytest.mark.parametrize("body", FLAT_TRANSPOSES)
+def test_a_flat_transpose_is_cut_into_tiles(body):
+    planned, limit = plan(I + body, **LARGE | {"size": SIDE**2}), 2 * SIDE**2
+    partition = planned.partition(None, limit)
+    most = partition.most(1 << 40, limit)
+    boxes = list(islice(chunks(partition, lambda: most), 65))
+    assert sum(box.items for box in boxes) == SIDE**2 and max(hulls(planned, box) for box in boxes) <= limit
+
+
+def touched(planned, boxes):
+    """For the reads and the writes of each array, a mask of bytes."""
+    masks = np.zeros((2, 2, 1 << 15), np.uint8)
+    for box in boxes:
+        for own, footprint in zip(masks, planned.footprints(box), strict=True):
+            for mask, region in zip(own, (footprint.reads, footprint.writes), strict=True):
+                for block in region:
+                    regions.view(mask, block)[...] = 1
+    return masks
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_tiles_of_a_flat_index_cover_the_launch_and_have_the_footprints_of_their_rows(seed):
+    rng = random.Random(seed)
+    grain, height = rng.choice([1, 4]), rng.choice([1, 1, 2])
+    w, n = grain * rng.randint(8, 16), grain * rng.randint(8, 16)
+    size, most_items = (w * n + grain * rng.choice([0, 1, 5, 40]), height), rng.choice([10**9, 100])
+    body = I + "b += get_global_id(1) * w * n; " + rng.choice(FLAT_TRANSPOSES[::2])
+    planned = plan(body, size, (grain, 1) if grain > 1 else None, w=w, n=n, a=w * n, b=w * n * height)
+    partition = planned.partition(most_items, 2 * w * n)
+    most, covered = partition.most(1 << 40, 2 * w * n), np.zeros((*size, 1), int)
+    boxes = list(chunks(partition, lambda: rng.randint(1, most)))
+    for box in boxes:
+        for solid in box.solids():
+            covered[tuple(map(slice, solid.start, solid.stop))] += 1
+        assert box.items == sum(solid.items for solid in box.solids()) <= most_items
+        (a, b), (rows_a, rows_b) = touched(planned, [box]), touched(planned, box.solids())
+        assert (a >= rows_a).all() and (b == rows_b).all()
+    assert (covered == 1).all() and (most_items == 100 or any(box.pitch for box in boxes))
+
+
+def test_a_flat_transpose_runs_in_tiles(device):
+    a, b = np.arange(300 * 211, dtype=np.int32).reshape(211, 300), np.zeros((300, 211), np.int32)
+    with abreast.Pool([device, device], memory_limit=a.nbytes) as pool:
+        report = pool.run(kernel(I + FLAT_TRANSPOSES[0]), a, b, 211, 300, global_size=a.size + 77, verify="full")
+    np.testing.assert_array_equal(b, a.T)
+    assert sum(share.chunks for share in report.shares) < 300
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from abreast.geometry import Block, Box, Triple, triple
 from abreast.plan import regions
+from abreast.plan.folding import Fold
 from abreast.plan.footprints import Footprint, Pattern
 
 _RUN_BYTES = 256  # what starting a run of a strided copy costs, as bytes
@@ -57,7 +58,22 @@ class Costs:
     def middle(self) -> Triple:
         return triple([size // 2 for size in self.size])
 
+    @cached_property
+    def folds(self) -> "dict[Fold, Costs]":
+        """For each length of row that the kernel folds dimension 0 into, the costs of the folded launch."""
+        folds, (length, _, depth), (across, down, _) = {}, self.size, self.grain
+        rows = {digit.weight for each in self.patterns for digit in each.numbering.digits if digit.dimension == 0}
+        for fold in (Fold(length, row) for row in sorted(rows) if across < row < length and row % across == 0):
+            patterns = [folded for pattern in self.patterns if (folded := fold.pattern(pattern))]
+            if depth == 1 and len(patterns) == len(self.patterns):
+                costs = folds[fold] = Costs(fold.size(self.size), (across, 1, down), patterns)
+                costs.everywhere, costs._whole = self.everywhere, self._whole  # The plan has settled these.
+        return folds
+
     def footprints(self, box: Box) -> tuple[Footprint, ...]:
+        if box.pitch:
+            fold = Fold(self.size[0], box.pitch)
+            return tuple([pattern.footprint(*fold.tiles(box)) for pattern in self.folds[fold].patterns])
         return tuple([pattern.footprint(box) for pattern in self.patterns])
 
     def of(self, box: Box) -> Cost:

@@ -36,8 +36,10 @@ class Pattern:
     writes: Sequence[Piece]
     merge_width: int = 0
 
-    def footprint(self, box: Box) -> Footprint:
+    def footprint(self, box: Box, *more: Box) -> Footprint:
         boxes = self.numbering.boxes(box)
+        for other in more:
+            boxes += self.numbering.boxes(other)
         reads = _region(self.reads, boxes) if self.reads else ()
         if not self.writes:
             return Footprint(_filled(reads) if len(reads) > 1 else reads, (), True)

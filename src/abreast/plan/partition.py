@@ -11,6 +11,7 @@ from math import prod
 from abreast.errors import ArgumentError
 from abreast.geometry import Box, Triple, triple
 from abreast.plan.costs import Costs
+from abreast.plan.folding import Fold
 
 _ENOUGH_UNITS = 64  # to balance devices without cutting the next dimension too
 _ALIGNED_ITEMS = 256  # keeps chunks of a long dimension on whole vectors and cache lines
@@ -79,7 +80,7 @@ class Partition:
         return units
 
     def _shape(self, units: int) -> Triple:
-        return self.box(0, units).shape
+        return Partition.box(self, 0, units).shape
 
     def _estimate(self) -> None:
         """Draws a line through the costs of two small chunks. The fields are those of `events.Work`."""
@@ -122,11 +123,23 @@ class Seamed(Partition):
         return self.align(start, stop)
 
 
+class Folded(Partition):
+    """Tiles of the rows that a kernel makes of a flat index. `costs` are those of the folded launch."""
+
+    def __init__(self, fold: Fold, costs: Costs, max_items: int | None, max_bytes: int) -> None:
+        if max_items is not None and fold.length % fold.row:  # The last row's chunks also take what is left over.
+            max_items = max(1, max_items // 2)
+        super().__init__(costs, *_tiling(costs, max_items, max_bytes), max_items)
+        self._fold = fold
+
+    def box(self, start: int, stop: int) -> Box:
+        return self._fold.unfolded(super().box(start, stop))
+
+
 def partition(kernel: str, costs: Costs, max_items: int | None, max_bytes: int | None) -> Partition:
     if 0 in costs.size:
         return Partition(costs, (1, 1, 1), (0, 1, 2), None)
-    most_items = _UNIT_ITEMS if max_items is None else min(max_items, _UNIT_ITEMS)
-    plain = Partition(costs, _default_tile(costs, most_items), costs.order, max_items)
+    plain = Partition(costs, _default_tile(costs, _unit_items(max_items)), costs.order, max_items)
     if max_bytes is None or costs.typical(costs.size).hulls <= max_bytes:
         return plain
     if costs.worst(plain.box(0, plain.fit(0, max(plain.least, min(2, plain.units)))).shape).hulls <= max_bytes:
@@ -135,19 +148,29 @@ def partition(kernel: str, costs: Costs, max_items: int | None, max_bytes: int |
         smallest = "the smallest chunk" if prod(costs.counts) > 1 else "this launch, which can't be divided,"
         raise ArgumentError(f"{kernel}: {smallest} needs {needed:,} bytes of memory, and there are {max_bytes:,}.")
     unit = plain.tile if costs.worst(plain.tile).hulls <= max_bytes else costs.grain
-    rivals = _tiled(costs, max_items, most_items, max_bytes), Seamed(costs, unit, max_items, max_bytes)
+    rivals = [
+        Partition(costs, *_tiling(costs, max_items, max_bytes), max_items),
+        Seamed(costs, unit, max_items, max_bytes),
+    ]
+    for fold, folded in costs.folds.items():
+        if folded.worst(folded.grain).hulls <= max_bytes:
+            rivals.append(Folded(fold, folded, max_items, max_bytes))
     return max(rivals, key=lambda each: each.unit_items * each.most(ANY_BYTES, max_bytes))
 
 
-def _tiled(costs: Costs, max_items: int | None, most_items: int, max_bytes: int) -> Partition:
-    """Chunks are parts of the largest tile that fits: units are slices of it, and are numbered across it first."""
+def _unit_items(max_items: int | None) -> int:
+    return _UNIT_ITEMS if max_items is None else min(max_items, _UNIT_ITEMS)
+
+
+def _tiling(costs: Costs, max_items: int | None, max_bytes: int) -> tuple[Triple, Triple]:
+    """A unit and an order. Units are slices of the largest tile that fits, and are numbered across it first."""
     tile = list(_largest_tile(costs, max_bytes))
     across = max(reversed(costs.order), key=lambda d: tile[d] > costs.grain[d])
     tile[across] = costs.grain[across]
     for d in reversed(costs.order):
-        while prod(tile) > most_items and tile[d] > costs.grain[d]:
+        while prod(tile) > _unit_items(max_items) and tile[d] > costs.grain[d]:
             tile[d] = _halved(tile[d], costs.grain[d])
-    return Partition(costs, triple(tile), triple([across, *(d for d in costs.order if d != across)]), max_items)
+    return triple(tile), triple([across, *(d for d in costs.order if d != across)])
 
 
 def _default_tile(costs: Costs, most_items: int) -> Triple:

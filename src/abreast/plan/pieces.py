@@ -95,11 +95,12 @@ class Numbering:
         choices = []
         for digits in self._dimensions:
             d, weight, _, _ = digits[0]
-            choices.append(_decompose(start[d] // weight, (stop[d] - 1) // weight, digits))
+            choices.append(decompose(start[d] // weight, (stop[d] - 1) // weight, digits))
         return [[span for part in parts for span in part] for parts in product(*choices)]
 
 
-def _decompose(first: int, last: int, digits: Sequence[Digit]) -> list[list[Span]]:
+def decompose(first: int, last: int, digits: Sequence[Digit]) -> list[list[Span]]:
+    """The boxes of digits that make up the numbers from `first` to `last`."""
     if len(digits) == 1:
         return [[(first, last)]]
     radix, higher = digits[0].radix, digits[1:]
@@ -110,4 +111,4 @@ def _decompose(first: int, last: int, digits: Sequence[Digit]) -> list[list[Span
         parts = [((0, radix - 1), first + (head > 0), last - (tail < radix - 1))]
         parts += [((head, radix - 1), first, first)] if head > 0 else []
         parts += [((0, tail), last, last)] if tail < radix - 1 else []
-    return [[span, *rest] for span, a, b in parts if a <= b for rest in _decompose(a, b, higher)]
+    return [[span, *rest] for span, a, b in parts if a <= b for rest in decompose(a, b, higher)]

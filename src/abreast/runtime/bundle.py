@@ -65,6 +65,8 @@ class Chunk(Struct):
     array_bytes: list[Size]
     inputs: list[Piece] | None  # None where they were too large, or on a device
     outputs: list[Outputs]
+    run: Size = 0  # with a pitch, the chunk has only the first `run` of every `pitch` ids in dimension 0
+    pitch: Size = 0
 
 
 class Hardware(Struct):

@@ -138,6 +138,8 @@ def _chunk(scene: Scene, members: dict[str, bytes]) -> bundle.Chunk:
         global_offset=list(call.global_offset),
         start=scene.box.start,
         stop=scene.box.stop,
+        run=scene.box.run,
+        pitch=scene.box.pitch,
         arguments=[_argument(value) for value in call.values],
         array_bytes=list(call.array_bytes),
         inputs=None if scene.inputs is None else pieces("inputs", scene.inputs),

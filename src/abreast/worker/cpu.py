@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple, get_args
 
+from msgspec import structs
+
 from abreast.compiler import printf
 from abreast.compiler.frame import LOCAL_ALIGNMENT, Packer, round_up
 from abreast.compiler.targets.host import build, gang
@@ -149,6 +151,10 @@ class Cpu(Backend[int, Kernel, None, float]):
         return is_new
 
     def launch(self, stream: None, kernel: Kernel, step: Launch, memories: Mapping[int, int]) -> Findings | None:
+        if step.box.pitch:
+            rows = (self.launch(stream, kernel, structs.replace(step, box=box), memories) for box in step.box.solids())
+            found = [findings() for findings in rows if findings]
+            return lambda: (next((fault for fault, _ in found if fault), None), b"".join(text for _, text in found))
         grid, box, convention, team = step.grid, step.box, kernel.item.convention, self._team
         key = _circumstances(kernel, step)
         if (built := kernel.chosen.get(key)) is None:

@@ -200,7 +200,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         if not self._is_pocl or kernel.signature.observes_group:
             return False
         local = self._local_size(kernel, step)
-        large = max(_whole_groups(step.box, local)) >= POCL_SMALL_GRID
+        large = max(_whole_groups(step.box.solids()[0], local)) >= POCL_SMALL_GRID
         if (local, large) in kernel.shapes:
             return False
         kernel.shapes.add((local, large))
@@ -240,7 +240,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         prints = "printf" in kernel.signature.features
         if prints:
             self._take_printed()
-        for box in _pieces(step.box, local):
+        for box in (piece for solid in step.box.solids() for piece in _pieces(solid, local)):
             build.entry.set_arg(last, target.frame(step.grid, box))
             size = _whole_groups(box, local)
             try:
