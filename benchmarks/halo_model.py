@@ -4,13 +4,13 @@ Each GPU does its steps in order on one stream, as its worker would send them. T
 measured cost allows, and no further ahead than its window.
 """
 
-from abreast.plan import regions
 from abreast.plan.residency.itinerary import on_host, plan_itinerary
 from abreast.runtime.residents.pipeline import WINDOW_LAUNCHES
 
 LINK = 45e9  # bytes a second, each way
-STEP_SECONDS = 7e-6  # that any copy or launch adds to a stream; this is what the check was measured to add
-CALL_SECONDS = 15e-6  # of a worker's Python, for each step (assumed)
+# What a copy, beyond its bytes, and a launch add to a stream, as `gpu_kernels.py` measures them on an H100.
+COPY_SECONDS, LAUNCH_SECONDS = 5.8e-6, 2.3e-6
+CALL_SECONDS = 15e-6  # of a worker's Python, for each step (assumed; the back end's own part is 3 to 7 us)
 NOTICE_SECONDS = 50e-6  # until a worker sees that a step has ended, or that a flag is set (assumed)
 
 
@@ -24,14 +24,14 @@ def seconds_a_launch(plan, nbytes, gpus, item_seconds, host_seconds, launches=30
         """Returns when these steps have ended."""
         for length in lengths:
             worker_free[gpu] = max(worker_free[gpu], earliest) + CALL_SECONDS
-            device_free[gpu] = max(device_free[gpu], worker_free[gpu]) + STEP_SECONDS + length
+            device_free[gpu] = max(device_free[gpu], worker_free[gpu]) + length
         return device_free[gpu]
 
     def kernels(chunks):
-        return [partition.box(*chunk).items * item_seconds for chunk in chunks]
+        return [LAUNCH_SECONDS + partition.box(*chunk).items * item_seconds for chunk in chunks]
 
     def copies(transfers):
-        return [regions.nbytes((block,)) / LINK for transfer in transfers for block in transfer.region]
+        return [COPY_SECONDS + block.nbytes / LINK for transfer in transfers for block in transfer.region]
 
     for number in range(launches):
         if residents not in itineraries:
@@ -47,6 +47,6 @@ def seconds_a_launch(plan, nbytes, gpus, item_seconds, host_seconds, launches=30
         ends = []
         for leg in legs:
             supplied = max([sent, *(signals.get(transfer.source, sent) for transfer in leg.transfers)])
-            ends.append(issue(leg.worker, supplied, [*copies(leg.transfers), *kernels(leg.late), 0]))
+            ends.append(issue(leg.worker, supplied, [*copies(leg.transfers), *kernels(leg.late), LAUNCH_SECONDS]))
         landed.append(max(ends) + NOTICE_SECONDS)
     return (landed[-1] - landed[-101]) / 100

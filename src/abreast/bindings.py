@@ -1,7 +1,6 @@
 """Binds a pool's calls. A solver passes the same residents again and again, so those are checked only once."""
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 from abreast.plan.arrays import HostArray
@@ -15,7 +14,6 @@ from abreast.runtime.residents.store import Store
 Bound = tuple[Call, list[Any], dict[int, Store]]  # with the arrays, and by index the stores of those that are `ABSENT`
 
 _MOST_KEPT = 256
-_STORE, _NUMBER, _NONE = repeat("_resident_store"), repeat("number"), repeat(None)
 
 
 class _Pattern(NamedTuple):
@@ -61,8 +59,8 @@ class Bindings:
 
 def _identify(kernel: Launchable, args: Sequence[Any]) -> tuple[tuple[object, ...], list[Any]]:
     """A key for the call's residents, and for each argument its store or None. A closed resident has none."""
-    given = list(map(getattr, args, _STORE, _NONE))
-    return (kernel, *map(getattr, given, _NUMBER, _NONE)), given
+    given = [each._store if type(each) is Resident else None for each in args]
+    return (kernel, *[store and store.number for store in given]), given
 
 
 def _repeat(

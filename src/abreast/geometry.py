@@ -7,6 +7,8 @@ from msgspec import Struct
 
 Triple = tuple[int, int, int]
 
+MOST_ROWS = 4096  # of a box with a pitch, since each is a launch
+
 
 def triple(values: Sequence[int], filler: int = 0) -> Triple:
     x, y, z, *_ = *values, filler, filler, filler

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.geometry import Block, Box
+from abreast.geometry import MOST_ROWS, Block, Box
 from abreast.plan import audit, regions
 from abreast.plan.arrays import Bytes, HostArray
 from abreast.plan.call import Call, Value, View
@@ -17,8 +17,6 @@ from abreast.pool import Pool
 from abreast.program import Kernel, Program
 from abreast.runtime import bundle
 from abreast.runtime.segments import sparse_bytes
-
-_MOST_ROWS = 1 << 20
 
 
 class Comparison(NamedTuple):
@@ -54,7 +52,7 @@ class Replay:
             limits = (*chunk.global_size, 1, 1)
             if not all(start < stop <= limit for start, stop, limit in zip(box.start, box.stop, limits, strict=False)):
                 raise ValueError("its chunk lies outside the launch")
-            if box.pitch and not (0 < box.run <= box.pitch and box.shape[0] // box.pitch <= _MOST_ROWS):
+            if box.pitch and not (0 < box.run <= box.pitch and box.shape[0] // box.pitch <= MOST_ROWS):
                 raise ValueError("its chunk's rows are empty, overlap or are too many")
         except (LookupError, ValueError, TypeError, OSError) as error:
             raise bundle.damaged(self._path, f"its manifest does not fit its contents ({error})") from None

@@ -32,7 +32,7 @@ class Resident(Kept):
         self.shape, self.dtype, self.nbytes = contents.shape, contents.dtype, contents.nbytes
         self._desk = desk
         store = Store(_as_bytes(contents), desk.workers)
-        self._resident_store: Store | None = store  # `bindings` asks every argument for this name.
+        self._store: Store | None = store
         self._remove = weakref.finalize(self, desk.remover(Remove(store)))
         self._remove.atexit = False
         desk.ask(partial(Put, store, send))
@@ -76,7 +76,7 @@ class Resident(Kept):
 
     def close(self) -> None:
         """Frees the memory, once the jobs submitted so far are done. Dropping the last reference does the same."""
-        self._resident_store = None
+        self._store = None
         self._remove()
 
     def store_in(self, pool: object, subject: str) -> Store:
@@ -85,7 +85,7 @@ class Resident(Kept):
             raise ArgumentError(
                 f"{subject}: the resident belongs to another pool. Use that pool's run, or pool.put(resident.get())."
             )
-        if store := self._resident_store:
+        if store := self._store:
             return store
         raise ArgumentError(f"{subject}: the resident has been closed.")
 
@@ -102,7 +102,7 @@ class Resident(Kept):
         raise TypeError("A Resident can't be copied or pickled. Call its get() for an array.")
 
     def __repr__(self) -> str:
-        return f"<Resident {self.dtype} {self.shape}{'' if self._resident_store else ', closed'}>"
+        return f"<Resident {self.dtype} {self.shape}{'' if self._store else ', closed'}>"
 
 
 def native_copy(array: ArrayLike, subject: str) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """Launches like earlier ones take short cuts, which must not show."""
 
 import concurrent.futures
+import functools
 import math
 import os
 import signal
@@ -8,7 +9,7 @@ import threading
 
 import numpy as np
 import pytest
-from runtime_kernels import CASES, integers, program
+from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
 from abreast.runtime import express, loop
@@ -37,16 +38,22 @@ def test_a_job_of_some_megabytes_repeats_on_new_arrays(pool, case, every_kernel_
 
 
 @pytest.mark.filterwarnings("ignore::abreast.DeviceWarning")
-def test_a_repeated_job_whose_worker_is_lost_is_applied_once(device, every_kernel_is_quick):
-    with abreast.Pool(device) as pool:
-        x = np.zeros(N, np.uint32)
-        for _ in range(5):
-            pool.run(program.step, x, 1, global_size=N)
-        os.kill(pool.workers[0].pid, signal.SIGSTOP)
-        job = pool.submit(program.step, x, 1, global_size=N)
-        os.kill(pool.workers[0].pid, signal.SIGKILL)
-        assert [each.kind for each in job.result().incidents] == ["crash"]
-    assert (x == (3**6 - 1) // 2).all()
+@pytest.mark.parametrize("blow", [signal.SIGCONT, signal.SIGKILL])
+def test_a_repeated_job_has_its_room_and_is_applied_once(device, blow, every_kernel_is_quick, monkeypatch):
+    monkeypatch.setattr(express, "_LATE_SECONDS", 60)
+    with concurrent.futures.ThreadPoolExecutor(1) as caller, abreast.Pool(device) as pool:
+        x, short_way, (worker,) = np.zeros(N, np.uint32), pool._crew.express, pool.workers
+        run, room = functools.partial(pool.run, program.step, x, 1, global_size=N), worker.station.room
+        eventually(lambda: run() and short_way._lines)
+        run()
+        expected = 3 * x + 1
+        os.kill(worker.pid, signal.SIGSTOP)
+        job = caller.submit(run)
+        eventually(lambda: short_way._sent)
+        assert room.device_bytes == sum(line.layout.device_bytes for line in short_way._lines.values())
+        os.kill(worker.pid, blow)
+        assert [each.kind for each in job.result().incidents] == ["crash"] * (blow == signal.SIGKILL)
+        assert (x == expected).all() and not room.device_bytes
 
 
 def test_a_repeated_job_that_faults_writes_nothing(own_pool, every_kernel_is_quick):
@@ -94,8 +101,7 @@ def test_a_job_finishes_though_its_caller_stops_taking_the_answers(monkeypatch):
     monkeypatch.setattr(loop, "_NAP_SECONDS", 0.2)
     with abreast.Pool("cpu") as pool:
         x = pool.put(np.zeros(8, np.uint32))
-        for _ in range(200):
-            pool.submit(program.churn, x, 1, global_size=8).result()
+        eventually(lambda: pool.submit(program.churn, x, 1, global_size=8).result() and pool._engine.loop._napping)
         assert concurrent.futures.wait([pool.submit(program.churn, x, 1, global_size=8)], timeout=20).done
 
 

@@ -92,6 +92,11 @@ def test_a_flat_transpose_is_cut_into_tiles(body):
     assert sum(box.items for box in boxes) == SIDE**2 and max(hulls(planned, box) for box in boxes) <= limit
 
 
+def test_a_tile_of_short_rows_has_few_of_them():
+    partition = plan(I + FLAT_TRANSPOSES[0], 3 << 24, w=3, n=1 << 24, a=3 << 24, b=3 << 24).partition(None, 96 << 20)
+    assert 1 < len(partition.box(0, partition.fit(0, partition.most(1 << 40, 96 << 20))).solids()) <= 4096
+
+
 def touched(planned, boxes):
     """For the reads and the writes of each array, a mask of bytes."""
     masks = np.zeros((2, 2, 1 << 15), np.uint8)

@@ -55,7 +55,7 @@ class _RangeMatcher(Matcher):
             worker.index: NodeWorker(
                 worker.hardware,
                 worker.model,
-                Candidate(worker.device, limits, capacity_of(limits.memory, worker.memory_limit), worker.depth),
+                Candidate(worker.device, limits, capacity_of(limits.memory, worker.memory_limit)),
             )
             for worker in self._crew.workers
             if (limits := worker.limits) is not None

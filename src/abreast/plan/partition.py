@@ -9,7 +9,7 @@ from itertools import pairwise
 from math import prod
 
 from abreast.errors import ArgumentError
-from abreast.geometry import Box, Triple, triple
+from abreast.geometry import MOST_ROWS, Box, Triple, triple
 from abreast.plan.costs import Costs
 from abreast.plan.folding import Fold
 
@@ -80,7 +80,7 @@ class Partition:
         return units
 
     def _shape(self, units: int) -> Triple:
-        return Partition.box(self, 0, units).shape
+        return Partition.box(self, 0, units).shape  # as the costs see it, so not unfolded
 
     def _estimate(self) -> None:
         """Draws a line through the costs of two small chunks. The fields are those of `events.Work`."""
@@ -129,7 +129,9 @@ class Folded(Partition):
     def __init__(self, fold: Fold, costs: Costs, max_items: int | None, max_bytes: int) -> None:
         if max_items is not None and fold.length % fold.row:  # The last row's chunks also take what is left over.
             max_items = max(1, max_items // 2)
-        super().__init__(costs, *_tiling(costs, max_items, max_bytes), max_items)
+        # Each row of a chunk is a launch, so units are whole rows of a tile.
+        tile, order = _tiling(costs, (0, 2, 1), max_items, max_bytes)
+        super().__init__(costs, tile, order, min(MOST_ROWS * prod(tile), max_items or ANY_BYTES))
         self._fold = fold
 
     def box(self, start: int, stop: int) -> Box:
@@ -149,7 +151,7 @@ def partition(kernel: str, costs: Costs, max_items: int | None, max_bytes: int |
         raise ArgumentError(f"{kernel}: {smallest} needs {needed:,} bytes of memory, and there are {max_bytes:,}.")
     unit = plain.tile if costs.worst(plain.tile).hulls <= max_bytes else costs.grain
     rivals = [
-        Partition(costs, *_tiling(costs, max_items, max_bytes), max_items),
+        Partition(costs, *_tiling(costs, costs.order, max_items, max_bytes), max_items),
         Seamed(costs, unit, max_items, max_bytes),
     ]
     for fold, folded in costs.folds.items():
@@ -162,15 +164,15 @@ def _unit_items(max_items: int | None) -> int:
     return _UNIT_ITEMS if max_items is None else min(max_items, _UNIT_ITEMS)
 
 
-def _tiling(costs: Costs, max_items: int | None, max_bytes: int) -> tuple[Triple, Triple]:
+def _tiling(costs: Costs, order: Triple, max_items: int | None, max_bytes: int) -> tuple[Triple, Triple]:
     """A unit and an order. Units are slices of the largest tile that fits, and are numbered across it first."""
     tile = list(_largest_tile(costs, max_bytes))
-    across = max(reversed(costs.order), key=lambda d: tile[d] > costs.grain[d])
+    across = max(reversed(order), key=lambda d: tile[d] > costs.grain[d])
     tile[across] = costs.grain[across]
-    for d in reversed(costs.order):
+    for d in reversed(order):
         while prod(tile) > _unit_items(max_items) and tile[d] > costs.grain[d]:
             tile[d] = _halved(tile[d], costs.grain[d])
-    return triple(tile), triple([across, *(d for d in costs.order if d != across)])
+    return triple(tile), triple([across, *(d for d in order if d != across)])
 
 
 def _default_tile(costs: Costs, most_items: int) -> Triple:

@@ -1,7 +1,9 @@
-"""The short way for launches so small that scheduling them would cost more than running them.
+"""The short way for launches so quick that scheduling them would cost about as much as running them.
 
 A job like one that has just run quickly goes straight to the same worker, in a shuttle. If it is late, or its answer
 is anything but plain success, the scheduler adopts it, and from there it is an attempt like any other.
+
+Its copies hold up the loop. So a job that is not light goes this way only from `run`, and in an idle pool.
 """
 
 from __future__ import annotations
@@ -68,7 +70,7 @@ class Express:
         line = self._lines.get(job.recipe)
         if line is None or job.timeout is not None:
             return False
-        if not line.layout.is_light and len(self._engine.jobs) > 1:  # Its copies would hold up the loop.
+        if not line.layout.is_light and (len(self._engine.jobs) > 1 or not job.waited_for):
             return False
         if line.under_way >= _MOST_SHUTTLES:
             line.waiting.append(job)

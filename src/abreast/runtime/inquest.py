@@ -108,8 +108,9 @@ class Inquest:
         box = trip.layout.box
         first, last = (ids[: len(job.call.global_size)] for ids in (box.start, box.stop))
         return KernelError(
-            f"{kernel}: the work-items from {first} up to {last} also killed a fresh, self-tested worker, so the "
-            f"kernel is at fault. Look for an access out of bounds. The worker of {worker.device} {process.cause}"
+            f"{kernel}: a chunk of the work-items from {first} up to {last} also killed a fresh, self-tested worker, "
+            f"so the kernel is at fault. Look for an access out of bounds. "
+            f"The worker of {worker.device} {process.cause}"
         )
 
     def _keep_evidence(self, attempt: Attempt, trip: Trip, incident: Incident) -> None:

@@ -42,6 +42,7 @@ class JobState:
     holds = 0  # The steward's reasons why it can't settle yet.
     quiet = False  # Its caller passes on what it printed, and its incidents.
     replays = False  # It only restores residents, and has no caller.
+    waited_for = False  # Its caller does nothing else meanwhile.
     stands_for = 1  # jobs, with those like it that the scheduler never saw
     hurried = False  # It was launched without the scheduler,
     under_way: tuple[Trip, Reply] | None = None  # which is now to adopt that launch.

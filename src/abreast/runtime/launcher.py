@@ -99,6 +99,7 @@ class Launcher(ABC):
         """The job, and what admits it on the loop. `sizes` is the global size, the local size and the offset."""
 
     def _wait_for(self, job: JobState, admit: Callable[[], None]) -> Report:
+        job.waited_for = True
         try:
             self._engine.loop.lend(admit, lambda: job.settled)
             if self._lifetime.closed:

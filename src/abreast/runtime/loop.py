@@ -228,8 +228,9 @@ class Loop:
                 elif not self._spinner.spin():
                     self._step(self._sources.poll(_LOAN_SECONDS))
         finally:
-            if not (done and self._napping):
+            if not done:  # The thread must now hear of each answer at once.
                 self._napping, self._nap_until = False, 0.0
+            if not self._napping:
                 self._park.modify(self._sources, select.EPOLLIN)
                 if self._inbox or self.ready or (self._timers and self._timers[0][0] < self._parked_until):
                     self._ring()

@@ -89,7 +89,7 @@ class Matcher:
             raise DeviceError(f"{kernel}: none of the devices that were asked for can be used.{problems}")
         return {
             worker.index: Candidate(
-                worker.device, limits, capacity_of(limits.memory, worker.memory_limit), worker.depth, worker.hosted
+                worker.device, limits, capacity_of(limits.memory, worker.memory_limit), worker.hosted
             )
             for worker, limits in opened
             if not options.reproducible or worker.model == opened[0][0].model

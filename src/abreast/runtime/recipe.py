@@ -24,6 +24,7 @@ from abreast.protocol import Limits
 from abreast.runtime.process import Code
 
 _DIRECT_CHUNK_BYTES = 768 << 20  # Such a chunk needs a slot only if it has to be raced.
+_HULLS_AT_ONCE = 2  # in a tight memory. More would overlap better, but tiles shrink with the square of this.
 _MOST_LAYOUTS = 64
 _FEATURE_NAMES = {"doubles": "double precision", "atomics64": "64-bit atomics"}
 
@@ -70,7 +71,6 @@ class Candidate(NamedTuple):
     name: str
     limits: Limits
     capacity: int
-    depth: int
     hosted: bool = False
 
 
@@ -243,7 +243,7 @@ def _copies_nothing(plan: Plan, whole: Box, kinds: tuple[Kind, ...], candidate: 
 def _partition_for(plan: Plan, max_chunk: int | None, candidate: Candidate) -> Partition:
     """Prefers units so small that several chunks fit at once, each in the device's largest buffer."""
     capacity, largest = candidate.capacity, candidate.limits.largest_buffer
-    for max_bytes in min(capacity // candidate.depth, largest), min(capacity, largest):
+    for max_bytes in min(capacity // _HULLS_AT_ONCE, largest), min(capacity, largest):
         try:
             return plan.partition(max_chunk, max_bytes)
         except ArgumentError:
@@ -256,4 +256,4 @@ def _partition_for(plan: Plan, max_chunk: int | None, candidate: Candidate) -> P
 
 
 def _hull_budget(candidate: Candidate, setup_bytes: int) -> int:
-    return setup_bytes + min((candidate.capacity - setup_bytes) // candidate.depth, candidate.limits.largest_buffer)
+    return setup_bytes + min((candidate.capacity - setup_bytes) // _HULLS_AT_ONCE, candidate.limits.largest_buffer)

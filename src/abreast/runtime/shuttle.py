@@ -66,10 +66,12 @@ class Shuttle(Trip):
     def hire(cls, station: Station, job: JobState, layout: Layout, share: Share) -> Shuttle:
         """One that is `dismiss`ed after its job, and so holds no slot between jobs."""
         slot = station.ring.take(layout.slot_bytes)
-        if shuttle := slot.shuttles.pop(layout, None):
-            return shuttle
-        station.ring.give_back(slot)
-        return cls(station, job, layout, share)
+        if (shuttle := slot.shuttles.pop(layout, None)) is None:
+            station.ring.give_back(slot)  # A new shuttle takes one for itself.
+            shuttle = cls(station, job, layout, share)
+        if layout.device_bytes:
+            shuttle._enter_room()
+        return shuttle
 
     def dismiss(self) -> None:
         self.vacate()
@@ -114,6 +116,7 @@ class Shuttle(Trip):
     def release(self) -> None:
         while self._slots:
             self.station.ring.give_back(self._slots.pop())
+        self._leave_room()
 
     def _take_on(self, piece: Trip, kept: Mapping[int, Place] | None) -> None:
         layout, slot = piece.layout, piece.take_places(kept)
@@ -129,8 +132,12 @@ class Shuttle(Trip):
 
     def _pieces(self, slot: Slot, parcels: list[tuple[Parcel, ...]], nbytes: int) -> list[Piece]:
         size = self.station.copier.piece_bytes(nbytes)
-        pieces = ((index, piece) for index, its in enumerate(parcels) for each in its for piece in cut(each, size))
-        return [(index, piece.block, slot.view(piece)) for index, piece in pieces]
+        return [
+            (index, piece.block, slot.view(piece))
+            for index, of_array in enumerate(parcels)
+            for parcel in of_array
+            for piece in cut(parcel, size)
+        ]
 
     def _copy(self, activity: Activity, apply: Callable[[HostArray, Block, Bytes], None], pieces: list[Piece]) -> None:
         arrays = self.job.arrays
@@ -139,5 +146,6 @@ class Shuttle(Trip):
                 apply(arrays[index], block, view)
         else:
             started = monotonic()
-            self.station.copier.threads.help_with([partial(apply, arrays[each[0]], *each[1:]) for each in pieces])
+            chores = [partial(apply, arrays[index], block, view) for index, block, view in pieces]
+            self.station.copier.threads.help_with(chores)
             self.share.spans.append(Span(activity, started, monotonic()))

@@ -63,7 +63,7 @@ class Threads:
         for _ in chores[1:]:
             self.put(work)
         work()
-        if error := outcome.get():
+        if chores and (error := outcome.get()):
             raise error
 
     def close(self) -> None:

@@ -32,7 +32,6 @@ class Trip:
     seconds = (0.0, 0.0, 0.0)
     _kernel = -1
     _setup_seconds = 0.0
-    _device_bytes = 0  # taken from the room
     _slot_bytes = 0
     _guest = False
     _answer: int | None = None
@@ -60,10 +59,9 @@ class Trip:
         while not room.admits(layout.device_bytes + missing, 0 if urgent else layout.slot_bytes, job.id):
             await room.changed()
             missing = self._missing_bytes()
-        self._device_bytes, self._slot_bytes, self._guest = layout.device_bytes, layout.slot_bytes, True
-        room.device_bytes += layout.device_bytes
+        self._enter_room()
+        self._slot_bytes = layout.slot_bytes
         room.slot_bytes += layout.slot_bytes
-        room.guests += 1
         slot = self.take_places(kept)
         if self._held:
             started = monotonic()
@@ -88,7 +86,7 @@ class Trip:
     def receive(self, done: Done) -> None:
         self.answered = self.station.answered = True
         if self._guest and not self._buffers:
-            self._leave_device()
+            self._leave_room()
         kernel = link = 0.0
         self.share.spans += done.spans
         for phase, start, end in done.spans:
@@ -139,7 +137,7 @@ class Trip:
         if self._buffers:
             station.process.call([*map(Release, self._buffers)])
             self._buffers = []
-        self._leave_device()
+        self._leave_room()
         if self.slot is not None:
             station.ring.give_back(self.slot)
             self.slot = None
@@ -171,13 +169,18 @@ class Trip:
             process, through_buffer = self.station.process, self.layout.uses_buffers
             self._answer = checks.ask(process, self.slot, self._slot_memory, through_buffer, self.steps)
 
-    def _leave_device(self) -> None:
+    def _enter_room(self) -> None:
+        room, self._guest = self.station.room, True
+        room.guests += 1
+        room.device_bytes += self.layout.device_bytes
+
+    def _leave_room(self) -> None:
         if self._guest:
             room, self._guest = self.station.room, False
             room.guests -= 1
             for key in self._held:
                 room.leave(key)
-            room.give_back(self._device_bytes)
+            room.give_back(self.layout.device_bytes)
 
     def _missing_bytes(self) -> int:
         missing = 0

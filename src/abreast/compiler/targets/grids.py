@@ -12,16 +12,15 @@ _ROW_ITEMS = 64  # two warps' worth of neighbours in memory; the rest of a block
 _MOST_DEPTH = 64
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def launches(box: Box, group: Triple | None, turns_from: float) -> tuple[Triple, list[tuple[Box, Triple]]]:
-    """The block, and the parts of the box with their grids. The last blocks may overhang a part.
+    """The block, and the parts of a solid box with their grids. The last blocks may overhang a part.
 
     `group` is None for a kernel that can't observe it. In a box of `turns_from` items, each block stands for `TURNS`.
     """
-    solids = box.solids()
-    block = group or _free_block(solids[0].shape)
-    spans = block[0] * (TURNS if solids[0].items >= turns_from else 1), block[1], block[2]
-    return block, [(part, _blocks(part.shape, spans)) for solid in solids for part in _cut(solid, block)]
+    block = group or _free_block(box.shape)
+    spans = block[0] * (TURNS if box.items >= turns_from else 1), block[1], block[2]
+    return block, [(part, _blocks(part.shape, spans)) for part in _cut(box, block)]
 
 
 def _cut(box: Box, block: Triple) -> list[Box]:

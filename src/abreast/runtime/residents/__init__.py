@@ -6,6 +6,7 @@ keeper      issues orders in turn
 dispatcher  chooses where a launch runs
 pipeline    what has been sent and not yet retired
 flight      one launch, sent down the lanes
+parking     flights that wait to fly again
 exchange    the halos and other bytes that a flight moves
 lane        one worker's steps, in order, with no waiting for answers
 depot       where the bytes are: buffers, host copies, checkpoints and spills

@@ -12,10 +12,10 @@ from abreast.plan.residency.balance import Balance
 from abreast.plan.residency.itinerary import Itinerary, Split, plan_itinerary
 from abreast.runtime.job import JobState
 from abreast.runtime.loop import Promise
-from abreast.runtime.parking import Parking
 from abreast.runtime.recipe import Recipe
 from abreast.runtime.residents.depot import Depot
 from abreast.runtime.residents.flight import Flight
+from abreast.runtime.residents.parking import Parking
 from abreast.runtime.residents.store import Store
 from abreast.runtime.supervisor import Worker
 
@@ -28,7 +28,7 @@ _housing_and_where = attrgetter("housing", "where")
 class Dispatcher:
     def __init__(self, workers: list[Worker], depot: Depot) -> None:
         self.balance = Balance(lambda index: _guess_speed(workers[index]))
-        self.flights = Parking[Flight]()
+        self.flights = Parking()
         self._workers, self._depot = workers, depot
         self._itineraries: dict[Hashable, Itinerary | None] = {}
         self._benched: dict[int, tuple[float, float]] = {}  # until when, and for how long
@@ -88,7 +88,7 @@ class Dispatcher:
             self.balance.observe(flight.kernel_times(), self._depot.nbytes)
         if flight.is_reusable:
             flight.vacate()
-            self.flights.park(flight.kind, flight)
+            self.flights.park(flight)
         else:
             flight.release()
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from math import inf
 
 from cuda.bindings import driver as cu
+from msgspec import structs
 
 from abreast.compiler.frame import Packer, round_up
 from abreast.compiler.targets import grids, ptx
@@ -76,6 +77,10 @@ class Kernel:
     def start(
         self, stream: Handle, step: Launch, addresses: Mapping[int, int], watch: bytes = b"", printed: int = 0
     ) -> None:
+        if step.box.pitch:
+            for row in step.box.solids():
+                self.start(stream, structs.replace(step, box=row), addresses, watch, printed)
+            return
         group = step.grid.local_size if self._observes_group else None
         block, parts = grids.launches(step.box, group, self._turns_from)
         items = block[0] * block[1] * block[2]
