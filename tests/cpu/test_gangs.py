@@ -13,6 +13,7 @@ from abreast.geometry import Box
 from abreast.protocol import Pointer
 
 I32 = np.int32
+ONE_STORE = r"store <16 x i32> .*, align 4$|call void @llvm.masked.store.v16i32"  # the second with AVX-512
 
 
 def in_lanes(body, parameters="global int *x", width=16, **options):
@@ -151,7 +152,7 @@ def test_consecutive_items_share_one_access(index):
     kernel = in_lanes(f"if (i < n) x[{index}] *= 3;", "global int *x, int n")
     direct.run(kernel, np.zeros(200, I32), I32(0), global_size=64)
     code = direct.backend().listings(kernel)["kernel.ll"]
-    assert "store <16 x i32>" in code
+    assert re.search(ONE_STORE, code, re.MULTILINE)
     assert "gather" not in code
     assert "scatter" not in code
 
@@ -196,7 +197,7 @@ def test_an_index_that_is_usually_consecutive_gets_one_access(index):
         x, written = np.full(64, -1, I32), eval(index, {"i": np.arange(64), "n": n})
         direct.run(kernel, x, I32(n), global_size=64)
         assert x.tolist() == [place if place in written else -1 for place in range(64)]
-    assert re.search(r"store <16 x i32> .*, align 4$", direct.backend().listings(kernel)["kernel.ll"], re.MULTILINE)
+    assert re.search(ONE_STORE, direct.backend().listings(kernel)["kernel.ll"], re.MULTILINE)
 
 
 def test_lanes_lie_along_a_dimension_that_has_room():

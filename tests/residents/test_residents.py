@@ -230,7 +230,8 @@ def test_a_killed_worker_loses_nothing(device, workers, log_entries, monkeypatch
             jobs[10].result()
             os.kill(pool.workers[0].pid, signal.SIGKILL)
 
-        assert [each.kind for report in blur(pool, 60, kill) for each in report.incidents] == ["crash"]
+        incidents = [each for report in blur(pool, 60, kill) for each in report.incidents]
+        assert [each.kind for each in incidents] == ["crash"], incidents
 
 
 @ignores_incidents

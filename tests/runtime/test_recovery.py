@@ -109,14 +109,15 @@ def test_full_verification_catches_one_flipped_bit(device, devices):
 
 @pytest.mark.parametrize(("workers", "resident"), [(1, False), (2, False), (1, True)])
 def test_a_chunk_that_kills_fresh_workers_is_the_kernels_fault(device, workers, resident):
-    """On cuda this is a sticky error."""
-    source = "kernel void far(global long *at, global int *x) { at[get_global_id(0)] = x[at[get_global_id(0)]]; }"
+    """On cuda this is a sticky error. In groups of one, since a gang's 32-bit offsets would wrap into the array."""
+    source = "kernel void far(global long *at, global int *x) { at[get_group_id(0)] = x[at[get_group_id(0)]]; }"
     at = np.arange(1000)
     at[500] = 1 << 50
     with abreast.Pool([device] * workers) as pool, warnings.catch_warnings(action="ignore"):
         arguments = pool.put(at) if resident else at, integers(1000)
         with pytest.raises(abreast.KernelError, match="fresh, self-tested worker") as raised:
-            pool.run(abreast.Program(source).far, *arguments, global_size=1000, max_chunk=100, check_bounds=False)
+            far = abreast.Program(source).far
+            pool.run(far, *arguments, global_size=1000, local_size=1, max_chunk=100, check_bounds=False)
         assert not raised.value.report.incidents
         run_case(pool, "pure", np.copy)
         assert "quarantined" not in {worker.state for worker in pool.workers}

@@ -1,6 +1,7 @@
 """The opencl back end: any vendor's device, through PyOpenCL. `abreast.traps` lists what it works around."""
 
 import ctypes
+import fcntl
 import os
 import struct
 import time
@@ -25,7 +26,7 @@ from abreast.geometry import Box, Triple
 from abreast.protocol import Copy, Device, Launch, Limits, Pointer
 from abreast.worker import icd
 from abreast.worker.backend import Backend, Fatal, Findings, Refusal, Unavailable
-from abreast.worker.opencl_copies import Copier, Event, Segment, Stream
+from abreast.worker.opencl_copies import Copier, Event, Segment, Stream, is_narrow
 
 MOST_ITEMS = 1 << 30  # in one call of the driver, since several count in 32 bits
 MOST_GROUPS = (MOST_ITEMS, 65535, 65535)
@@ -108,6 +109,8 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         self._streams: list[Stream] = []
         self._one_at_a_time: list[Any] = []
         self._printed = memfd.create("printed")
+        # Linux does not lock a memfd's position, so the threads of a driver would write over each other's text.
+        fcntl.fcntl(self._printed, fcntl.F_SETFL, os.O_APPEND)
         os.dup2(self._printed, 1)
         self.limits = _limits(device, discrete)
 
@@ -186,6 +189,10 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         stream = Stream(cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE))
         self._streams.append(stream)
         return stream
+
+    def can_copy(self, step: Copy) -> bool:
+        # NVIDIA refuses some valid 3-D rectangles. A narrow one goes through a kernel and a packed buffer.
+        return super().can_copy(step) and (len(step.axes) < 2 or is_narrow(step))
 
     def copy(self, stream: Stream, step: Copy, source: Any, target: Any) -> None:
         try:

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import prod
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -64,11 +63,10 @@ class Copier:
 
     def copy(self, stream: Stream, step: Copy, source: Any, target: Any) -> None:
         from_host, to_host = type(source) is Segment, type(target) is Segment
-        runs = prod(count for count, _, _ in step.axes)
-        narrow = step.width < NARROW_BYTES and runs >= MANY_RUNS and step.width * runs <= _MOST_SCATTERED_BYTES
+        narrow = is_narrow(step)
         if (from_host and to_host) or (source is target and step.axes) or (narrow and from_host != to_host):
             inward, outward = _through_packed(step)
-            scratch = self._scratch(stream, step.width * runs)
+            scratch = self._scratch(stream, step.nbytes)
             self._direct(stream, inward, source, scratch, narrow)
             self._direct(stream, outward, scratch, target, narrow)
         else:
@@ -102,6 +100,10 @@ class Copier:
             kernel.set_arg(index, value)
         groups = -(-words * rows[0] * planes[0] // _SCATTER_GROUP)
         return self._enqueue(queue, kernel, (groups * _SCATTER_GROUP,), (_SCATTER_GROUP,))
+
+
+def is_narrow(step: Copy) -> bool:
+    return step.width < NARROW_BYTES and MANY_RUNS * step.width <= step.nbytes <= _MOST_SCATTERED_BYTES
 
 
 def _through_packed(step: Copy) -> tuple[Copy, Copy]:
