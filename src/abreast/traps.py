@@ -51,7 +51,7 @@ _FAULTS = {
         "A global offset past 2**31 is sign-extended, so ids come back wrong.": "No launch has an offset.",
         "Waiting for the device burns a core.": "The worker polls, ever more rarely.",
         "Copies of ordinary memory run at a fifth of the link's speed.": "Staging memory and shared arrays are pinned.",
-        "Some valid 3-D rectangular copies are refused.": "They are made plane by plane.",
+        "A 3-D copy is refused unless the buffer holds all of its last plane.": "It is made plane by plane.",
         "Containers often have the library and no .icd file.": "The library is also looked for by name.",
         "It runs one kernel at a time, and pins no memory meanwhile.": (
             "Copies still overlap kernels, and cuda is preferred."

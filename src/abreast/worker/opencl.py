@@ -191,7 +191,7 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         return stream
 
     def can_copy(self, step: Copy) -> bool:
-        # NVIDIA refuses some valid 3-D rectangles. A narrow one goes through a kernel and a packed buffer.
+        # NVIDIA wants a buffer to hold all of a 3-D copy's last plane. A narrow copy goes through a packed buffer.
         return super().can_copy(step) and (len(step.axes) < 2 or is_narrow(step))
 
     def copy(self, stream: Stream, step: Copy, source: Any, target: Any) -> None:
