@@ -51,7 +51,9 @@ _FAULTS = {
         "A global offset past 2**31 is sign-extended, so ids come back wrong.": "No launch has an offset.",
         "Waiting for the device burns a core.": "The worker polls, ever more rarely.",
         "Copies of ordinary memory run at a fifth of the link's speed.": "Staging memory and shared arrays are pinned.",
-        "A 3-D copy is refused unless the buffer holds all of its last plane.": "It is made plane by plane.",
+        "A strided copy is refused unless the buffer could hold a whole pitch for its last row or plane.": (
+            "That one is copied on its own."
+        ),
         "Containers often have the library and no .icd file.": "The library is also looked for by name.",
         "It runs one kernel at a time, and pins no memory meanwhile.": (
             "Copies still overlap kernels, and cuda is preferred."

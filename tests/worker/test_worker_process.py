@@ -63,6 +63,17 @@ def test_copies_move_exactly_the_bytes_named(worker, route, shape):
     assert (target == expected).all()
 
 
+@pytest.mark.parametrize("axes", [((2, 7168),), ((3, 3584),), ((2, 6144), (3, 512)), ((3, 3072), (2, 1024))])
+def test_a_strided_copy_may_end_with_its_buffer(worker, axes):
+    (segment, data), buffer = worker.segment(16384), worker.buffer(8192)
+    data[:8192], data[8192:] = np.random.default_rng(0).integers(1, 256, 8192), 0
+    counts, strides = zip(*axes, strict=True)
+    strided = Copy(buffer, 768, segment, 8192 + 768, 256, tuple((count, stride, stride) for count, stride in axes))
+    worker.do(Copy(segment, 0, buffer, 0, 8192), strided)
+    given, copied = (as_strided(data[start + 768 :], (*counts, 256), (*strides, 1)) for start in (0, 8192))
+    assert (copied == given).all() and np.count_nonzero(data[8192:]) == given.size and data[-1]
+
+
 def test_a_copy_past_the_end_is_refused(worker):
     segment, _ = worker.segment(4096)
     done = worker.wait(worker.send(Copy(worker.buffer(1 << 16), 0, segment, 0, 8, ((10, 8, 512),))))

@@ -26,7 +26,7 @@ from abreast.geometry import Box, Triple
 from abreast.protocol import Copy, Device, Launch, Limits, Pointer
 from abreast.worker import icd
 from abreast.worker.backend import Backend, Fatal, Findings, Refusal, Unavailable
-from abreast.worker.opencl_copies import Copier, Event, Segment, Stream, is_narrow
+from abreast.worker.opencl_copies import Copier, Event, Segment, Stream
 
 MOST_ITEMS = 1 << 30  # in one call of the driver, since several count in 32 bits
 MOST_GROUPS = (MOST_ITEMS, 65535, 65535)
@@ -189,10 +189,6 @@ class OpenCL(Backend[Any, Kernel, Stream, Event]):
         stream = Stream(cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE))
         self._streams.append(stream)
         return stream
-
-    def can_copy(self, step: Copy) -> bool:
-        # NVIDIA wants a buffer to hold all of a 3-D copy's last plane. A narrow copy goes through a packed buffer.
-        return super().can_copy(step) and (len(step.axes) < 2 or is_narrow(step))
 
     def copy(self, stream: Stream, step: Copy, source: Any, target: Any) -> None:
         try:

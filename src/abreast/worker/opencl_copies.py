@@ -63,7 +63,7 @@ class Copier:
 
     def copy(self, stream: Stream, step: Copy, source: Any, target: Any) -> None:
         from_host, to_host = type(source) is Segment, type(target) is Segment
-        narrow = is_narrow(step)
+        narrow = _is_narrow(step)
         if (from_host and to_host) or (source is target and step.axes) or (narrow and from_host != to_host):
             inward, outward = _through_packed(step)
             scratch = self._scratch(stream, step.nbytes)
@@ -77,6 +77,10 @@ class Copier:
             event = _run(stream.queue, step, source, target)
         elif narrow and type(source) is not Segment and type(target) is not Segment:
             event = self._scatter(stream.queue, step, source, target)
+        elif _overhangs(step, source, target):
+            for part in _without_and_with_last(step):
+                self._direct(stream, part, source, target, narrow)
+            return
         else:
             event = _rectangle(stream.queue, step, source, target)
         stream.commands.append(event)
@@ -102,8 +106,22 @@ class Copier:
         return self._enqueue(queue, kernel, (groups * _SCATTER_GROUP,), (_SCATTER_GROUP,))
 
 
-def is_narrow(step: Copy) -> bool:
+def _is_narrow(step: Copy) -> bool:
     return step.width < NARROW_BYTES and MANY_RUNS * step.width <= step.nbytes <= _MOST_SCATTERED_BYTES
+
+
+def _overhangs(step: Copy, source: Any, target: Any) -> bool:
+    """NVIDIA refuses a rectangle unless a buffer could hold a whole pitch for its last row or plane too."""
+    count, *pitches = step.axes[0]
+    sides = zip((source, target), (step.source_offset, step.target_offset), pitches, strict=True)
+    return any(type(each) is not Segment and offset + count * pitch > each.size for each, offset, pitch in sides)
+
+
+def _without_and_with_last(step: Copy) -> tuple[Copy, Copy]:
+    (count, source_pitch, target_pitch), inner = step.axes[0], step.axes[1:]
+    source, target = step.source_offset + (count - 1) * source_pitch, step.target_offset + (count - 1) * target_pitch
+    outer = ((count - 1, source_pitch, target_pitch),) if count > 2 else ()
+    return replace(step, axes=outer + inner), replace(step, source_offset=source, target_offset=target, axes=inner)
 
 
 def _through_packed(step: Copy) -> tuple[Copy, Copy]:
