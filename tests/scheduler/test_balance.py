@@ -220,3 +220,10 @@ def test_a_job_whose_chunks_each_move_a_whole_array_has_few(models, serial):
     scatter = lasting(0.01, 1 << 25, bytes_out=0, chunk_bytes=128 << 20, serial=serial)
     first, second = (len(simulation.run(scatter).runs) for _ in range(2))
     assert first <= 2 * len(models) and second <= len(models)
+
+
+def test_a_gpu_whose_first_job_was_slow_gets_the_next_but_one():
+    """The CPU's turn is the second. No job can be cut."""
+    load = Load(1 << 20, 1e-7, bytes_in=0, bytes_out=0, unit_items=1 << 20, verify="off")
+    simulation = Simulation([Model(0.2, slows_at=0.1, slows_by=0.2), Model.cpu(0.3)])
+    assert [simulation.run(load).committed[0].worker for _ in range(6)] == [0, 1, 0, 0, 0, 0]

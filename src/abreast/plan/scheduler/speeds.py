@@ -14,6 +14,7 @@ Value = TypeVar("Value")
 # The factor grows each time that the trial only confirms what was known.
 _FIRST_TRUST = 4.0
 _FULL_TRUST = 256.0
+_COLD_TRUST = 0.25  # for a GPU, whose first job may have paid for fresh buffers and slots
 
 
 class Speed(Struct, gc=False):
@@ -41,7 +42,9 @@ class Speed(Struct, gc=False):
     @staticmethod
     def of(traits: Traits) -> "Speed":
         # A CPU's cores each run many items in turn, so even a very small chunk takes longer as it grows.
-        return Speed(1 if traits.hosted else traits.width, traits.overhead)
+        if traits.hosted:
+            return Speed(1, traits.overhead)
+        return Speed(traits.width, traits.overhead, trust=_COLD_TRUST)
 
     def cost(self, items: int) -> float:
         return self.fixed + self.compute * (items if items > self.width else self.width) + self.moving * items
