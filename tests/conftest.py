@@ -1,9 +1,11 @@
 import functools
+import math
 import os
 
 import pytest
 
 import abreast
+from abreast.plan.residency import balance
 
 
 @functools.cache
@@ -44,6 +46,12 @@ def pool(pools, device):
 def pair(pools, device):
     """A pool of two workers, for each device: one on it, and one on the cpu."""
     return pools(device, "cpu")
+
+
+@pytest.fixture
+def even_split(monkeypatch):
+    """On a busy machine equal workers differ, and a new pool's split would follow them."""
+    monkeypatch.setattr(balance, "_LEAST_LOSS_SECONDS", math.inf)
 
 
 @pytest.fixture

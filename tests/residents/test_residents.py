@@ -9,9 +9,8 @@ import pytest
 from runtime_kernels import CASES, eventually, integers, program
 
 import abreast
-from abreast.plan.residency import balance
 from abreast.runtime import process, vitals
-from abreast.runtime.residents import orders, pipeline, sampler
+from abreast.runtime.residents import lane, orders, pipeline, sampler
 from abreast.testing import Faulty
 
 N = 50_021
@@ -69,12 +68,6 @@ def test_residents_mix_with_arrays_under_every_strategy(pool, twins, case, place
         report = each.run(kernel, *arguments, global_size=N, **keywords)
         np.testing.assert_array_equal(output.get() if isinstance(output, abreast.Resident) else output, expected)
         assert sum(share.items for share in report.shares) == N
-
-
-@pytest.fixture
-def even_split(monkeypatch):
-    """On a busy machine equal workers differ, and a new pool's split would follow them."""
-    monkeypatch.setattr(balance, "_LEAST_LOSS_SECONDS", math.inf)
 
 
 @pytest.mark.parametrize("workers", [2, 3])
@@ -184,6 +177,7 @@ def test_a_halo_that_never_comes_is_blamed_on_its_supplier(monkeypatch):
 
 
 def test_nothing_moves_on_one_worker(pool):
+    pool.run(program.step, np.zeros(1, np.uint32), 1, global_size=1)  # An earlier test may have left it restarting.
     assert not any(share.bytes_in or share.bytes_out for report in blur(pool, 5) for share in report.shares)
 
 
@@ -242,6 +236,21 @@ def test_a_loss_that_another_job_has_reported_is_not_reported_again():
         eventually(lambda: worker.state == "ready" and worker.pid != lost)
         reports = [pool.run(program.step, each, 1, global_size=N) for each in (np.zeros(N, np.uint32), x)]
         assert [len(report.incidents) for report in reports] == [1, 0]
+
+
+@ignores_incidents
+def test_a_worker_that_dies_on_every_fetch_loses_nothing(monkeypatch):
+    download = lane.Lane.download
+
+    def fatal_download(self, *arguments):
+        self.station.process.kill("crash", "died")
+        return download(self, *arguments)
+
+    monkeypatch.setattr(lane.Lane, "download", fatal_download)
+    with abreast.Pool("cpu") as pool:
+        x = pool.put(np.zeros(1 << 20, np.uint32))
+        pool.run(program.step, x, 7, global_size=x.size)
+        assert (x.get() == 7).all()
 
 
 @ignores_incidents

@@ -37,7 +37,7 @@ def test_conjugate_gradients(pair):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_conjugate_gradients_survive_a_killed_worker(device, workers):
+def test_conjugate_gradients_survive_a_killed_worker(device, workers, even_split):
     with abreast.Pool([device] * workers) as pool, pytest.warns(abreast.DeviceWarning, match="SIGKILL"):
         victim = pool.workers[-1].pid
         check_conjugate_gradients(pool, each_iteration=lambda number: number == 40 and os.kill(victim, signal.SIGKILL))

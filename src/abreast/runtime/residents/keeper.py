@@ -58,6 +58,7 @@ class Keeper:
         self._launches: dict[JobState, Launch] = {}
         self._serving: Promise[None] | None = None
         self._dismissed = False
+        self._fruitless_starts = 0  # since a caller last got an answer
 
     def take(self, order: Order) -> None:
         if self._dismissed:
@@ -91,6 +92,8 @@ class Keeper:
 
     def ended(self, job: JobState) -> None:
         launch = self._launches.pop(job)
+        if not job.replays:
+            self._fruitless_starts = 0
         if launch.stand_in is not None:
             self._stand_ins.dismiss(launch, launch.stand_in)
         if job.error is None and launch.sample is not None:
@@ -153,6 +156,7 @@ class Keeper:
                 answer(future)
             case Get():
                 await self._get(*order)
+                self._fruitless_starts = 0
             case Set(store, home):
                 store.reset(home)
                 store.lost = None
@@ -256,4 +260,7 @@ class Keeper:
         self._queue.extendleft(reversed([*again, *sent]))
         for order in again:
             if isinstance(order, Launch):
+                # So that a device that dies whenever its bytes are fetched can't keep a replay going for ever.
+                order.setbacks = self._fruitless_starts // 2
                 self._admit(order)
+        self._fruitless_starts += 1
