@@ -20,7 +20,7 @@ import abreast
 heat, cg = (
     runpy.run_path(Path(__file__).parents[1] / "examples" / name) for name in ("heat.py", "conjugate_gradients.py")
 )
-H100_ITEM_SECONDS = {"at the speed of the H100": 225e-6 / 8192**2, "at the memory's limit": 8 / 3e12}
+H100_ITEM_SECONDS = {"at the speed of heat on one H100": 241e-6 / 8192**2, "at the memory's limit": 8 / 3e12}
 
 
 class Plate:
