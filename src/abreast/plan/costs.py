@@ -62,10 +62,12 @@ class Costs:
     def folds(self) -> "dict[Fold, Costs]":
         """For each length of row that the kernel folds dimension 0 into, the costs of the folded launch."""
         folds, (length, _, depth), (across, down, _) = {}, self.size, self.grain
+        if depth != 1:
+            return {}
         rows = {digit.weight for each in self.patterns for digit in each.numbering.digits if digit.dimension == 0}
         for fold in (Fold(length, row) for row in sorted(rows) if across < row < length and row % across == 0):
             patterns = [folded for pattern in self.patterns if (folded := fold.pattern(pattern))]
-            if depth == 1 and len(patterns) == len(self.patterns):
+            if len(patterns) == len(self.patterns):
                 costs = folds[fold] = Costs(fold.size(self.size), (across, 1, down), patterns)
                 costs.everywhere, costs._whole = self.everywhere, self._whole  # The plan has settled these.
         return folds

@@ -3,7 +3,7 @@
 launcher, matching, recipe   check a call, and work out what launches of its shape share
 job, engine                  its state, and its life
 future, delivery             how its caller hears of it
-express, shuttle, parking    the short way, for small launches that recur
+express, shuttle             the short way, for small launches that recur
 crew, trip, merging          one chunk's way through one worker
 checks, self_test, opinions  whether a result counts
 inquest, faults              whose fault a failure is, and the words for a kernel's

@@ -133,8 +133,11 @@ class Depot:
             for holder, region in sources(store.where, wanted)
         ]
 
+    def copy_whole(self, source: HostArray, target: HostArray) -> Promise[None]:
+        return self.copy(source, (Block(0, source.nbytes),), target)
+
     async def duplicate(self, array: HostArray) -> HostArray:
-        await self.copy(array, (Block(0, array.nbytes),), copy := blank(array.nbytes))
+        await self.copy_whole(array, copy := blank(array.nbytes))
         return copy
 
     async def checkpoint(self) -> None:

@@ -14,7 +14,6 @@ from concurrent.futures import Future
 from itertools import chain
 
 from abreast.errors import ArgumentError, DeviceError
-from abreast.geometry import Block
 from abreast.plan.arrays import HostArray
 from abreast.plan.layout import LIGHT_BYTES
 from abreast.plan.residency.itinerary import Split
@@ -181,7 +180,7 @@ class Keeper:
             if early is None:
                 await gather(depot.fetch(store, store.everything, target))
             else:
-                await depot.copy(early, (Block(0, store.nbytes),), target)
+                await depot.copy_whole(early, target)
             answer(future)
 
     def _obstacle(self, store: Store, subject: str) -> Exception | None:
@@ -190,11 +189,11 @@ class Keeper:
         return None if store in self._depot.stores else ArgumentError(f"{subject}: a resident has been closed.")
 
     async def _issue_launch(self, launch: Launch) -> None:
-        job, open_stores = launch.job, self._depot.stores
+        job = launch.job
         for store in launch.stores.values():
             store.used_by = job.id
-            if store.lost or store not in open_stores:
-                self._engine.end(job, self._obstacle(store, job.report.kernel))
+            if obstacle := self._obstacle(store, job.report.kernel):
+                self._engine.end(job, obstacle)
         if not job.over and self._engine.begin(job):
             if not job.recipe.work.stop:
                 self._engine.end(job)

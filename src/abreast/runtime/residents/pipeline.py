@@ -152,7 +152,10 @@ class Pipeline:
         self._slot_bytes -= flight.slot_bytes
         self._on_landed(flight)
         job.holds -= 1
-        (self._engine.settle if job.over else self._engine.end)(job)
+        if job.over:
+            self._engine.settle(job)  # It ended early, and only this hold kept it.
+        else:
+            self._engine.end(job)
 
     def _note_first(self) -> None:
         self._first_since = monotonic()

@@ -10,7 +10,6 @@ from contextlib import suppress
 from time import monotonic
 
 from abreast.errors import AbreastError, JobStopped
-from abreast.geometry import Block
 from abreast.plan.arrays import HostArray
 from abreast.runtime.crew import LocalCrew
 from abreast.runtime.engine import Engine
@@ -69,7 +68,7 @@ class StandIns:
         async def run() -> None:
             for source, array in zip(sources, arrays, strict=True):
                 if array is not source:
-                    await self._depot.copy(source, (Block(0, source.nbytes),), array)
+                    await self._depot.copy_whole(source, array)
             if not stand_in.over:
                 self._engine.admit(stand_in)
 
